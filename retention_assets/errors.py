@@ -63,3 +63,8 @@ class Mismatch(RetentionError):
         self.expected = str(expected)
         self.found = str(found)
         self.period = period
+
+    @classmethod
+    def require(cls, subject: str, expected: object, found: object) -> None:
+        if expected != found:
+            raise cls(subject, expected, found)

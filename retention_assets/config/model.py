@@ -65,7 +65,7 @@ class Limits(Section):
     """How hard we may lean on the database."""
 
     workers: int = Field(default=3, ge=1, le=32)
-    batch_rows: int = Field(default=20_000, ge=1, le=1_000_000)
+    batch_rows: int = Field(default=50_000, ge=1, le=1_000_000)
     rows_per_second: int | None = Field(default=None, ge=1)
     time_budget: Seconds | None = Field(default=None, gt=0)
     lock_timeout: Seconds = Field(default=2, ge=0.001, le=86400)

@@ -1,5 +1,6 @@
 """Works on blocks in parallel, in order, with only a few of them in memory."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,6 +8,9 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+CORES = min(4, os.cpu_count() or 1)
+"""Threads for compressing and hashing, which need no connection."""
 
 
 def in_order(

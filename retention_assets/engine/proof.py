@@ -14,6 +14,8 @@ class ProvenBlock:
 
     span: Span
     tally: Tally
+    whole: bool = False
+    """The span's pending rows gave the block's pending lines, too."""
 
 
 @dataclass(frozen=True)

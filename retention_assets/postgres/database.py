@@ -7,11 +7,11 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 from psycopg.rows import namedtuple_row
 from psycopg.sql import SQL, Composable, Composed, Identifier
@@ -84,13 +84,12 @@ class Transaction:
         return self.connection.execute(statement, binary=True)
 
     def raw(self, *statements: Composable) -> list[PGresult]:
-        """The unconverted result of each statement that returns rows, in one round trip."""
+        """The unconverted result of each statement, in one round trip."""
         cursor, results = self._send(statements), []
-        while True:
-            if cursor.pgresult and cursor.pgresult.status == ExecStatus.TUPLES_OK:
-                results.append(cursor.pgresult)
-            if not cursor.nextset():
-                return results
+        for _ in statements:
+            results.append(cast(PGresult, cursor.pgresult))
+            cursor.nextset()
+        return results
 
     def rows(self, statement: Composable) -> list[Any]:
         """The statement's rows, as named tuples."""

@@ -80,8 +80,7 @@ class Manifest(Definition):
             stated = fields.pop("checksum")
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Mismatch("manifest", "JSON with a checksum", "something else") from None
-        if stated != _checksum(fields):
-            raise Mismatch("manifest checksum", stated, _checksum(fields))
+        Mismatch.require("manifest checksum", stated, _checksum(fields))
         if fields.get("schema_version") != SCHEMA_VERSION:
             raise Refused(
                 f"A manifest has format version {fields.get('schema_version')}, and this release "

@@ -52,6 +52,5 @@ class Shelf:
             ("archive_date", key.day),
             ("revision", key.revision),
         ):
-            if getattr(manifest, field) != expected:
-                raise Mismatch(f"manifest {field}", expected, getattr(manifest, field))
+            Mismatch.require(f"manifest {field}", expected, getattr(manifest, field))
         return Revision(key, manifest, sha256(content))

@@ -69,9 +69,13 @@ def test_a_change_after_the_gate_stops_the_purge_at_its_block(log, change, index
     )
 
 
-def test_a_row_that_arrives_after_the_gate_is_not_deleted(log):
-    after_first_block(log, lambda: log.sql("insert into log (at) values (%s)", at(DAY1, 23)))
-    assert log.ids() == list(range(21, 32))
+@pytest.mark.parametrize(("where", "left"), [(None, [31]), ("id > 0", list(range(21, 32)))])
+def test_a_row_that_arrives_after_the_gate_waits_for_the_next_run(site, where, left):
+    site.configure(limits={"workers": 1}).install_log(where=where)
+    after_first_block(site, lambda: site.sql("insert into log (at) values (%s)", at(DAY1, 23)))
+    assert site.ids() == left
+    site.run()
+    assert (site.ids(), [record["id"] for record in site.records()]) == ([], left)
 
 
 @pytest.mark.parametrize("indexed", [True, False])

@@ -1,38 +1,29 @@
-"""Turns a day into compressed blocks: cut, rendered in parallel, and bounded in rows and bytes."""
+"""Cuts a day into blocks that are bounded in rows and bytes, and renders them in parallel."""
 
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from isal import isal_zlib
-
 from retention_assets.engine.parallel import in_order
-from retention_assets.engine.proof import ProvenBlock
 from retention_assets.engine.step import Work
 from retention_assets.errors import DatabaseError, Refused
 from retention_assets.postgres.failures import TOO_LARGE
 from retention_assets.postgres.records.render import Rendering, warm_heaps
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.spans import Span, cut, locate
-from retention_assets.postgres.source import Keys
-from retention_assets.store.manifest import Block, sha256
 
 BLOCK_BYTES = 4 * 2**20
 _SAMPLE_ROWS = 100
 # A block is cut from an estimate, and cut again only if it turns out this many times too large.
 _ROWS_SLACK = 2
 _BYTES_SLACK = 3
-_GZIP = 31
 
 
 @dataclass(frozen=True)
-class Packed:
-    block: Block
-    proven: ProvenBlock
-    lines: tuple[bytes, bytes]
-    member: bytes
-    pending_keys: Keys
+class Rendered:
+    span: Span
+    rendering: Rendering
 
 
 @dataclass(frozen=True)
@@ -42,7 +33,7 @@ class _Oversize:
     """How many of its records would make a block."""
 
 
-def pack_day(work: Work, snapshot: Snapshot) -> Generator[Packed, None, None]:
+def render_day(work: Work, snapshot: Snapshot) -> Generator[Rendered, None, None]:
     source, day = work.source, Span(work.day)
     with snapshot.worker() as transaction:
         sampled, size = work.inspection.renderer.sample(transaction, day, _SAMPLE_ROWS)
@@ -52,7 +43,7 @@ def pack_day(work: Work, snapshot: Snapshot) -> Generator[Packed, None, None]:
         spans = locate(
             snapshot.transaction, source, cut(snapshot.transaction, source, day, rows, by_key=False)
         )
-    return _pack_all(work, snapshot, spans, rows)
+    return _render_all(work, snapshot, spans, rows)
 
 
 def _rows_per_block(work: Work, records: int, size: int) -> int:
@@ -60,23 +51,23 @@ def _rows_per_block(work: Work, records: int, size: int) -> int:
     return max(1, min(work.context.config.limits.batch_rows, fitting))
 
 
-def _pack_all(
+def _render_all(
     work: Work, snapshot: Snapshot, spans: Iterable[Span], rows: int
-) -> Generator[Packed, None, None]:
-    pack = partial(_pack, work, snapshot, rows)
-    with closing(in_order(pack, spans, work.context.config.limits.workers)) as results:
+) -> Generator[Rendered, None, None]:
+    render = partial(_render, work, snapshot, rows)
+    with closing(in_order(render, spans, work.context.config.limits.workers)) as results:
         for result in results:
-            if isinstance(result, Packed):
+            if isinstance(result, Rendered):
                 yield result
             else:
                 parts = cut(
                     snapshot.transaction, work.source, result.span, result.rows, by_key=True
                 )
                 located = locate(snapshot.transaction, work.source, parts)
-                yield from _pack_all(work, snapshot, located, result.rows)
+                yield from _render_all(work, snapshot, located, result.rows)
 
 
-def _pack(work: Work, snapshot: Snapshot, rows: int, span: Span) -> Packed | _Oversize:
+def _render(work: Work, snapshot: Snapshot, rows: int, span: Span) -> Rendered | _Oversize:
     try:
         with snapshot.worker() as transaction:
             if span.start:
@@ -93,28 +84,6 @@ def _pack(work: Work, snapshot: Snapshot, rows: int, span: Span) -> Packed | _Ov
         if rows == 1:
             raise Refused("A record is over PostgreSQL's limit of 1 GB for one value.") from None
         return _Oversize(span, 1)
-    if rendering.final is None:
+    if rendering.oversize:
         return _Oversize(span, _rows_per_block(work, rendering.records, rendering.size))
-    return _compress(span, rendering, rendering.final)
-
-
-def _compress(span: Span, rendering: Rendering, final: bytes) -> Packed:
-    compressor = isal_zlib.compressobj(1, wbits=_GZIP)
-    pending = rendering.pending
-    member = b"".join(
-        (compressor.compress(final), compressor.compress(pending), compressor.flush())
-    )
-    block = Block(
-        start=span.start,
-        end=span.end,
-        final_counts=rendering.tally.final,
-        pending_counts=rendering.tally.pending,
-        final_bytes=len(final),
-        pending_bytes=len(pending),
-        compressed_bytes=len(member),
-        final_sha256=sha256(final),
-        pending_sha256=sha256(pending),
-    )
-    return Packed(
-        block, ProvenBlock(span, rendering.tally), (final, pending), member, rendering.pending_keys
-    )
+    return Rendered(span, rendering)

@@ -67,7 +67,7 @@ def _reuse(work: Work, entry: Entry) -> tuple[Revision | None, int]:
             return None, vanished
         try:
             comparison.online_counts(count)
-            blocks = comparison.online_sha256(snapshot, count, for_reuse=True)
+            proof = comparison.online_sha256(snapshot, count, for_reuse=True)
         except Mismatch as change:
             log.info("%s %s changed: %s", *work.id, change)
             return None, vanished
@@ -76,7 +76,7 @@ def _reuse(work: Work, entry: Entry) -> tuple[Revision | None, int]:
     except Mismatch as damage:
         _require_replaceable(work, entry, damage)
         return None, vanished
-    comparison.keep(snapshot, blocks)
+    comparison.keep(proof)
     changes = dict(NO_ERROR) if entry.failed_step in ("archive", "gate") else {}
     if late:
         changes["pending_count"] = count.pending[0]

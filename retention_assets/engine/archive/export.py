@@ -1,52 +1,23 @@
 """Writes a new revision: the object, then its manifest, then the ledger."""
 
-import hashlib
-from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
 
-from retention_assets.engine.archive.blocks import pack_day
-from retention_assets.engine.proof import Proof, ProvenBlock
+from retention_assets.engine.archive.packing import Packing
+from retention_assets.engine.proof import Proof
 from retention_assets.engine.step import NO_ERROR, Work
 from retention_assets.errors import Refused
 from retention_assets.postgres.catalog.overlap import require_apart
 from retention_assets.postgres.ledger.entries import Entry
 from retention_assets.postgres.records.snapshot import Snapshot
-from retention_assets.postgres.source import MAX_SPARED, Keys
 from retention_assets.store.keys import RevisionKey
-from retention_assets.store.manifest import Block, Manifest, sha256
+from retention_assets.store.manifest import Manifest, sha256
 from retention_assets.store.revisions import COMPLETE, Revision
-
-
-class _Object:
-    """Streams a day's gzip members, and keeps what the manifest has to say of them."""
-
-    def __init__(self) -> None:
-        self.blocks: list[Block] = []
-        self.proven: list[ProvenBlock] = []
-        self.stored = hashlib.sha256()
-        self.content = hashlib.sha256()
-        self.records = 0
-        self.spared: Keys = ()
-
-    def members(self, work: Work, snapshot: Snapshot) -> Iterator[bytes]:
-        with closing(pack_day(work, snapshot)) as packed_blocks:
-            for packed in packed_blocks:
-                self.blocks.append(packed.block)
-                self.proven.append(packed.proven)
-                self.spared += packed.pending_keys[: MAX_SPARED - len(self.spared)]
-                self.stored.update(packed.member)
-                for lines in packed.lines:
-                    self.content.update(lines)
-                self.records += packed.block.records
-                work.report("archive", self.records)
-                yield packed.member
 
 
 def export(work: Work, previous: Entry, vanished: int) -> Revision:
     store, folder = work.context.store, work.shelf.folder(work.day)
     store.discard_unfinished(folder)
-    written = _Object()
+    written = Packing()
     with work.snapshot() as snapshot:
         if snapshot.taken_at < work.range[1]:
             raise Refused(f"By the database's clock {work.day} is not over. Check both clocks.")
@@ -93,7 +64,7 @@ def ledger_facts(revision: Revision, previous: Entry) -> dict[str, Any]:
 
 
 def _manifest(
-    work: Work, previous: Entry, key: RevisionKey, snapshot: Snapshot, written: _Object
+    work: Work, previous: Entry, key: RevisionKey, snapshot: Snapshot, written: Packing
 ) -> Manifest:
     source, blocks = work.source, written.blocks
     return Manifest(

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import TypeVar
 
@@ -13,9 +13,9 @@ from retention_assets.engine.gate.online import (
     require_same_counts,
     require_same_definition,
 )
-from retention_assets.engine.gate.stored import verify_object
+from retention_assets.engine.gate.stored import verify_copy, verify_object
 from retention_assets.engine.outcomes import Check, CheckName, Failed, Gated, GateFailed
-from retention_assets.engine.proof import Proof, ProvenBlock
+from retention_assets.engine.proof import Proof
 from retention_assets.engine.step import NO_ERROR, Work, run_step
 from retention_assets.errors import Mismatch, Refused
 from retention_assets.postgres.catalog.overlap import require_apart
@@ -46,9 +46,9 @@ def pass_gate(work: Work) -> Gated:
     comparison = Comparison(work, entry, revision)
     mismatches: dict[CheckName, Mismatch] = {}
 
-    def outcome(name: CheckName, proof: Callable[[], Result]) -> Result | None:
+    def outcome(name: CheckName, check: Callable[[], Result]) -> Result | None:
         try:
-            return proof()
+            return check()
         except Mismatch as mismatch:
             mismatches[name] = mismatch
             return None
@@ -58,7 +58,7 @@ def pass_gate(work: Work) -> Gated:
         with work.snapshot() as snapshot:
             count = comparison.count(snapshot)
             outcome("online_counts", lambda: comparison.online_counts(count))
-            blocks = outcome("online_sha256", lambda: comparison.online_sha256(snapshot, count))
+            proof = outcome("online_sha256", lambda: comparison.online_sha256(snapshot, count))
         stored.result()
     checks = tuple(
         Check.failed(check.name, mismatches[check.name], work.period)
@@ -66,9 +66,9 @@ def pass_gate(work: Work) -> Gated:
         else check
         for check in comparison.passing(count)
     )
-    if mismatches or blocks is None:
+    if mismatches or proof is None:
         raise GateFailed(checks)
-    comparison.keep(snapshot, blocks)
+    comparison.keep(proof)
     if entry.failed_step == "gate":
         work.save(**NO_ERROR)
     seconds = time.monotonic() - began
@@ -90,8 +90,7 @@ def current_revision(work: Work, entry: Entry) -> Revision:
     if key is None:
         raise Mismatch("manifest key in the ledger", "one of ours", entry.manifest_key)
     revision = work.shelf.load(key.within(work.shelf.folder(work.day)))
-    if revision.manifest_sha256 != entry.manifest_sha256:
-        raise Mismatch("manifest SHA-256", entry.manifest_sha256, revision.manifest_sha256)
+    Mismatch.require("manifest SHA-256", entry.manifest_sha256, revision.manifest_sha256)
     return revision
 
 
@@ -114,28 +113,21 @@ class Comparison:
         self.blocks = unpurged_blocks(self.work, self.entry, self.revision)
         earlier = self.work.context.proofs.pop(self.work.id, None)
         self._earlier = earlier if earlier and earlier.revision == self.revision else None
-        self._spared = self._earlier.spared if self._earlier else ()
-        self._reused_horizon: int | None = None
-        self.work = self.work.sparing(self._spared)
+        self.work = self.work.sparing(self._earlier.spared if self._earlier else ())
 
     def stored_object(self) -> None:
-        if self._earlier and self._earlier.gated:
-            return
-        total = self.revision.manifest.record_count
-        verify_object(
-            self.work.context.store,
-            self.revision,
-            block_digests=self._earlier is None,
-            progress=lambda done: self.work.report("gate", done, total),
-        )
+        def progress(done: int) -> None:
+            self.work.report("gate", done, self.revision.manifest.record_count)
+
+        if not self._earlier:
+            verify_object(self.work.context.store, self.revision, progress=progress)
+        elif not self._earlier.gated:  # this run has written it
+            verify_copy(self.work.context.store, self.revision, progress)
 
     def count(self, snapshot: Snapshot) -> DayCount:
         work = self.work
         require_apart(snapshot.transaction, work.source, work.day, work.inspection.neighbours)
-        count = count_days(snapshot.transaction, work.source, [work.day])[work.day]
-        if count.pending[0] and self.blocks and not self._earlier:
-            self._spared = pending_keys(snapshot.transaction, work.source, work.day)
-        return count
+        return count_days(snapshot.transaction, work.source, [work.day])[work.day]
 
     def online_counts(self, count: DayCount) -> None:
         if self.blocks:
@@ -144,29 +136,29 @@ class Comparison:
 
     def online_sha256(
         self, snapshot: Snapshot, count: DayCount, *, for_reuse: bool = False
-    ) -> dict[int, ProvenBlock]:
-        manifest, earlier = self.revision.manifest, self._earlier
+    ) -> Proof:
+        work, manifest, earlier = self.work, self.revision.manifest, self._earlier
         if self.blocks:
-            require_same_definition(self.work, manifest)
+            require_same_definition(work, manifest)
         if earlier and self._nothing_written_since(earlier, count):
-            self._reused_horizon = earlier.horizon  # a tally holds only for the snapshot it is from
-            return {n: earlier.blocks[n] for n in self.blocks}
-        return prove_blocks(
-            self.work,
+            return earlier
+        blocks = prove_blocks(
+            work,
             snapshot,
             manifest,
             list(self.blocks),
             pending_too=for_reuse and self.entry.state == "archived",
             stop_early=for_reuse,
         )
+        spared = work.source.spared
+        if count.pending[0] and blocks and not earlier:
+            spared = pending_keys(snapshot.transaction, work.source, work.day)
+        signature = work.inspection.signature
+        return Proof(self.revision, signature, snapshot.horizon, blocks, spared, gated=False)
 
-    def keep(self, snapshot: Snapshot, blocks: dict[int, ProvenBlock]) -> None:
+    def keep(self, proof: Proof) -> None:
         """To be called once all three checks have passed."""
-        signature = self.work.inspection.signature
-        horizon = self._reused_horizon or snapshot.horizon
-        self.work.context.proofs[self.work.id] = Proof(
-            self.revision, signature, horizon, blocks, self._spared, gated=True
-        )
+        self.work.context.proofs[self.work.id] = replace(proof, gated=True)
 
     def passing(self, count: DayCount) -> list[Check]:
         """How each check reads when it passes."""

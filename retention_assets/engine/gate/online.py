@@ -38,8 +38,7 @@ def require_same_definition(work: Work, manifest: Manifest) -> None:
 def require_same_counts(work: Work, blocks: Mapping[int, Block], count: DayCount) -> None:
     for table in work.source.tables:
         expected = sum(block.final_counts[table.position] for block in blocks.values())
-        if (found := count.final[table.position]) != expected:
-            raise Mismatch(f"final rows of {table.label}", expected, found)
+        Mismatch.require(f"final rows of {table.label}", expected, count.final[table.position])
 
 
 def prove_block(
@@ -54,11 +53,12 @@ def prove_block(
         block.records,
         block.final_bytes + block.pending_bytes,
     )
-    found = "more than was archived" if rendering.final is None else sha256(rendering.final)
+    found = "more than was archived" if rendering.oversize else sha256(rendering.final)
     if found != block.final_sha256:
         raise Mismatch("SHA-256 of the online rows", block.final_sha256, found, _period(work, span))
-    if pending_too and (found := sha256(rendering.pending)) != block.pending_sha256:
-        raise Mismatch("SHA-256 of the pending rows", block.pending_sha256, found)
+    if pending_too:
+        found = sha256(rendering.pending)
+        Mismatch.require("SHA-256 of the pending rows", block.pending_sha256, found)
     return rendering.tally
 
 
@@ -90,7 +90,7 @@ def prove_blocks(
     with closing(in_order(prove, wanted, work.context.config.limits.workers)) as results:
         for n, result in zip(wanted, results, strict=True):
             if isinstance(result, Tally):
-                proven[n] = ProvenBlock(spans[n], result)
+                proven[n] = ProvenBlock(spans[n], result, whole=pending_too)
             elif stop_early:
                 raise result
             else:

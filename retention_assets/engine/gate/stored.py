@@ -1,19 +1,18 @@
 """Reads a stored object back, and proves that it is what its manifest says."""
 
 import hashlib
-import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 
-from isal import igzip_lib
-
-from retention_assets.engine.parallel import in_order
+from retention_assets.engine.parallel import CORES, in_order
 from retention_assets.errors import Mismatch, ObjectMissing
 from retention_assets.store.base import Store
-from retention_assets.store.manifest import Block, sha256
+from retention_assets.store.manifest import Block
+from retention_assets.store.members import inflate, require_digests
 from retention_assets.store.revisions import Revision
 
-_WORKERS = min(4, os.cpu_count() or 1)
+Progress = Callable[[int], None]
+"""Told how many records have been read."""
 
 
 def read_blocks(
@@ -21,26 +20,28 @@ def read_blocks(
 ) -> Generator[tuple[Block, bytes], None, None]:
     """Each block's lines, verified. The whole object is, once this is exhausted.
 
-    `block_digests` ties each block's digests to the stored bytes. Only the run that computed
-    them from those very bytes may do without.
+    `block_digests` ties each block's digests to the stored bytes, for whoever relies on those.
     """
     manifest, content = revision.manifest, hashlib.sha256()
 
-    def inflate(member: tuple[Block, bytearray]) -> tuple[Block, bytes]:
-        return member[0], _inflate(*member, block_digests)
+    def read(member: tuple[Block, bytearray]) -> tuple[Block, bytes]:
+        block, lines = member[0], inflate(*member)
+        if block_digests:
+            require_digests(block, lines)
+        return block, lines
 
     size = records = 0
     with (
         closing(_members(store, revision)) as members,
-        closing(in_order(inflate, members, _WORKERS)) as blocks,
+        closing(in_order(read, members, CORES)) as blocks,
     ):
         for block, lines in blocks:
             content.update(lines)
             size, records = size + len(lines), records + block.records
             yield block, lines
-    _require("stored record count", manifest.record_count, records)
-    _require("stored content size", manifest.uncompressed_bytes, size)
-    _require("stored content SHA-256", manifest.content_sha256, content.hexdigest())
+    Mismatch.require("stored record count", manifest.record_count, records)
+    Mismatch.require("stored content size", manifest.uncompressed_bytes, size)
+    Mismatch.require("stored content SHA-256", manifest.content_sha256, content.hexdigest())
 
 
 def verify_object(
@@ -48,10 +49,19 @@ def verify_object(
     revision: Revision,
     *,
     block_digests: bool = True,
-    progress: Callable[[int], None] = lambda records: None,
+    progress: Progress = lambda records: None,
 ) -> None:
+    _exhaust(read_blocks(store, revision, block_digests=block_digests), progress)
+
+
+def verify_copy(store: Store, revision: Revision, progress: Progress) -> None:
+    """Just the size and the SHA-256, for the run that has inflated these very bytes already."""
+    _exhaust(_members(store, revision), progress)
+
+
+def _exhaust(blocks: Iterable[tuple[Block, object]], progress: Progress) -> None:
     records = 0
-    for block, _ in read_blocks(store, revision, block_digests=block_digests):
+    for block, _ in blocks:
         records += block.records
         progress(records)
 
@@ -68,8 +78,8 @@ def _members(store: Store, revision: Revision) -> Generator[tuple[Block, bytearr
             block = waiting.pop()
             yield block, buffer[: block.compressed_bytes]
             del buffer[: block.compressed_bytes]
-    _require("stored object size", manifest.compressed_bytes, size)
-    _require("stored object SHA-256", manifest.sha256, stored.hexdigest())
+    Mismatch.require("stored object size", manifest.compressed_bytes, size)
+    Mismatch.require("stored object SHA-256", manifest.sha256, stored.hexdigest())
 
 
 def _download(store: Store, revision: Revision) -> Iterator[bytes]:
@@ -77,23 +87,3 @@ def _download(store: Store, revision: Revision) -> Iterator[bytes]:
         yield from store.read(revision.key.object)
     except ObjectMissing:
         raise Mismatch("stored object", revision.key.object, "nothing under that key") from None
-
-
-def _inflate(block: Block, member: bytearray, digests: bool) -> bytes:
-    size = block.final_bytes + block.pending_bytes
-    try:
-        lines: bytes = igzip_lib.decompress(member, igzip_lib.DECOMP_GZIP, bufsize=size + 1)
-    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub is wrong
-        raise Mismatch("stored object", "valid gzip", "damaged bytes") from None
-    breaks = len(lines) - len(lines.replace(b"\n", b""))  # six times as fast as bytes.count
-    _require("stored lines of a block", block.records, breaks)
-    if digests:
-        view = memoryview(lines)
-        _require("stored block SHA-256", block.final_sha256, sha256(view[: block.final_bytes]))
-        _require("stored block SHA-256", block.pending_sha256, sha256(view[block.final_bytes :]))
-    return lines
-
-
-def _require(subject: str, expected: object, found: object) -> None:
-    if expected != found:
-        raise Mismatch(subject, expected, found)

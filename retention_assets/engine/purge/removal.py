@@ -2,12 +2,19 @@
 
 The gate showed that the rows of a snapshot render to the bytes of the object that it read back.
 A row version never changes, so one that was written before that snapshot's horizon, and is still
-there to be deleted, is one of those rows. The DELETE says who wrote the rows that it removed, and
-where they lay. If any is newer, or they are not the same rows, nothing is committed.
+there to be deleted, is one of that snapshot's rows. It remains to show that it was rendered:
+
+- If every row in a block's span was, and has no children, the DELETE is confined to old rows.
+- Otherwise the DELETE says who wrote the rows that it removed, and where they lay.
+
+If it did not remove the proven rows, and only those, nothing is committed.
 """
 
 import math
 from dataclasses import replace
+
+from psycopg.pq.abc import PGresult
+from psycopg.sql import Composable
 
 from retention_assets.engine.gate.online import prove_block
 from retention_assets.engine.proof import Proof, ProvenBlock
@@ -18,7 +25,7 @@ from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.failures import CONFLICTS
 from retention_assets.postgres.ledger import checkpoints, holds
 from retention_assets.postgres.ledger.lease import require_lease
-from retention_assets.postgres.records.delete import deleting
+from retention_assets.postgres.records.delete import deleting, deleting_older
 from retention_assets.postgres.records.rows import Tally
 from retention_assets.postgres.records.snapshot import (
     BLOCK_SETTINGS,
@@ -26,6 +33,7 @@ from retention_assets.postgres.records.snapshot import (
     require_signature,
     signature_of,
 )
+from retention_assets.postgres.source import Source
 
 Batch = tuple[int, ...]
 """The blocks of one transaction, by their places in the manifest."""
@@ -82,9 +90,9 @@ def _remove(
             table.label: sum(block.tally.final[table.position] for block in proven)
             for table in source.tables
         }
-        state, *results = transaction.raw(
+        state, *results, _ = transaction.raw(
             guard,
-            *(deleting(source, block.span.condition(source)) for block in proven),
+            *(_deleting(source, block, proof.horizon) for block in proven),
             checkpoints.adding(ledger, work.day, manifest_key, lane, batch, counts),
         )
         ours, held, signature = (state.get_value(0, column) or b"" for column in range(3))
@@ -93,7 +101,7 @@ def _remove(
             raise Held
         require_signature(source, proof.signature, signature.decode())
         for block, result in zip(proven, results, strict=True):
-            _require_proven(Tally.read(result), block.tally, horizon)
+            _require_proven(source, block, horizon, result)
 
 
 def _prove(work: Work, transaction: Transaction, proof: Proof, number: int) -> ProvenBlock:
@@ -102,11 +110,31 @@ def _prove(work: Work, transaction: Transaction, proof: Proof, number: int) -> P
     return ProvenBlock(span, prove_block(work, transaction, span, block))
 
 
-def _require_proven(deleted: Tally, proven: Tally, horizon: float) -> None:
-    same_rows = (deleted.final, deleted.places) == (proven.final, proven.places)
-    if deleted.newest >= horizon or not same_rows:
+def _deleting(source: Source, block: ProvenBlock, horizon: int) -> Composable:
+    condition = block.span.condition(source)
+    if _confined(source, block):
+        return deleting_older(source, condition, horizon)
+    return deleting(source, condition)
+
+
+def _confined(source: Source, block: ProvenBlock) -> bool:
+    """Returning the rows would add half to the cost. A `where` may take in others over time."""
+    return block.whole and source.config.where is None and len(source.tables) == 1
+
+
+def _require_proven(source: Source, block: ProvenBlock, horizon: float, result: PGresult) -> None:
+    proven = block.tally
+    if _confined(source, block):
+        count = result.command_tuples
+        same_rows = count == proven.final[0]
+    else:
+        deleted = Tally.read(result)
+        count = sum(deleted.final)
+        same_places = (deleted.final, deleted.places) == (proven.final, proven.places)
+        same_rows = same_places and deleted.newest < horizon
+    if not same_rows:
         raise _OtherRows(
             "rows that the DELETE removed",
             f"the {sum(proven.final)} that are proven",
-            f"{sum(deleted.final)}, not all the same",
+            f"{count}, not all the same",
         )

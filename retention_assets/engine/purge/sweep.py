@@ -15,7 +15,7 @@ from retention_assets.postgres.ledger.entries import Entry
 
 _MAX_LOCKED_BATCHES = 8
 # Blocks are bounded in bytes, so this bounds a transaction on wide rows.
-_MAX_BLOCKS_A_BATCH = 4
+_MAX_BLOCKS_A_BATCH = 2
 
 
 class Sweep:

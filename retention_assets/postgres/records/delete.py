@@ -3,10 +3,14 @@
 from psycopg.sql import SQL, Composable
 
 from retention_assets.postgres.compose import all_of, compose, joined
-from retention_assets.postgres.records.rows import links, tally_of, with_queries
+from retention_assets.postgres.records.rows import (
+    Link,
+    links,
+    tally_of,
+    with_queries,
+    written_before,
+)
 from retention_assets.postgres.source import Source
-
-_DELETE = "delete from {target} {using} where {condition} returning {outputs}"
 
 
 def deleting(source: Source, condition: Composable) -> Composable:
@@ -16,17 +20,27 @@ def deleting(source: Source, condition: Composable) -> Composable:
     end, when the children are gone already.
     """
     queries = [
-        (
-            link.name,
-            compose(
-                _DELETE,
-                target=link.target,
-                using=compose("using {parent}", parent=link.parent) if link.parent else SQL(""),
-                condition=link.condition,
-                outputs=link.outputs,
-            ),
-        )
-        for link in links(source, all_of([condition, source.final]))
+        (link.name, compose("{it} returning {outputs}", it=_delete(link), outputs=link.outputs))
+        for link in _final(source, condition)
     ]
     tallies = joined(map(tally_of, source.tables), "\nunion all ")
     return joined([with_queries(queries), tallies], "\n")
+
+
+def deleting_older(source: Source, condition: Composable, horizon: int) -> Composable:
+    """Of a source with no children, only rows from before `horizon`. It returns no rows."""
+    (root,) = _final(source, all_of([condition, written_before(horizon)]))
+    return _delete(root)
+
+
+def _final(source: Source, condition: Composable) -> list[Link]:
+    return links(source, all_of([condition, source.final]))
+
+
+def _delete(link: Link) -> Composable:
+    return compose(
+        "delete from {target} {using} where {condition}",
+        target=link.target,
+        using=compose("using {parent}", parent=link.parent) if link.parent else SQL(""),
+        condition=link.condition,
+    )

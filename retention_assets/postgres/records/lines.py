@@ -75,13 +75,12 @@ def _value(table: Table, column: Column) -> list[str | Composable]:
     base_type, value = table.base_types[column.name], _column(table, column.name)
     if base_type == "uuid" and column.not_null:
         return ['"', value, '"']
-    if base_type not in _BARE_TYPES:
-        value = compose(_VALUE[column.form], v=value)
-    if column.not_null:
-        return [value]
-    # `concat` skips a NULL, and this saves a conversion of every value that is not.
-    absent = "case when num_nulls({v}) = 1 then 'null' end"
-    return [value, compose(absent, v=_column(table, column.name))]
+    if base_type in _BARE_TYPES:
+        # `concat` skips a NULL, and this saves a cast of every number to text.
+        absent = compose("case when {v} is null then 'null' end", v=value)
+        return [value] if column.not_null else [value, absent]
+    value = compose(_VALUE[column.form], v=value)
+    return [value if column.not_null else compose("coalesce({v}, 'null')", v=value)]
 
 
 def _exact(table: Table) -> list[Composable]:

@@ -42,8 +42,9 @@ _warmed: WeakSet[Connection] = WeakSet()
 class Rendering:
     tally: Tally
     size: int
-    final: bytes | None
-    """The final records' lines, or None if the block is over the limits that were given."""
+    oversize: bool
+    """The block is over the limits that were given, so its lines are left out."""
+    final: bytes
     pending: bytes
     pending_keys: Keys
 
@@ -74,12 +75,14 @@ class Renderer:
             *(tally_of(child, ", null" * 4) for child in self._source.tables[1:]),
         ]
         limit = compose("order by {order} limit {rows}", order=self._order, rows=max_rows + 1)
-        result = transaction.raw(self._query(condition, limit, joined(selects, "\nunion all ")))[-1]
+        result = transaction.raw(self._query(condition, limit, joined(selects, "\nunion all ")))[0]
         row = next(n for n in range(result.ntuples) if number(result, n, 0) == 0)
+        final = result.get_value(row, 6)
         return Rendering(
             Tally.read(result),
             size=number(result, row, 5),
-            final=result.get_value(row, 6),
+            oversize=final is None,
+            final=final or b"",
             pending=result.get_value(row, 7) or b"",
             pending_keys=tuple(map(tuple, json.loads(result.get_value(row, 8) or b"[]"))),
         )
@@ -88,7 +91,7 @@ class Renderer:
         """The count and the total bytes of up to `rows` of a span's records."""
         select = compose("select count(*), sum(octet_length(line)) from {it}", it=self._lines)
         limit = compose("limit {rows}", rows=rows)
-        result = transaction.raw(self._query(span.condition(self._source), limit, select))[-1]
+        result = transaction.raw(self._query(span.condition(self._source), limit, select))[0]
         return number(result, 0, 0), number(result, 0, 1)
 
     def _query(self, condition: Composable, limit: Composable, select: Composable) -> Composable:

@@ -15,9 +15,8 @@ from retention_assets.postgres.source import Source, Table
 
 # `age` counts back from one fixed transaction, whose 64-bit id the subquery finds. As an oid, the
 # age of a row that was frozen long ago is large instead of negative.
-_NEWEST = """
-(select next::text::int8 + age(next::xid) from pg_snapshot_xmax(pg_current_snapshot()) next)
-- (min(age(writer)::oid) {among})::int8"""
+_AGE_ZERO = "next::text::int8 + age(next::xid) from pg_snapshot_xmax(pg_current_snapshot()) next"
+_NEWEST = f"(select {_AGE_ZERO}) - (min(age(writer)::oid) {{among}})::int8"
 NEWEST = compose(_NEWEST, among=SQL(""))
 """The highest id of a transaction that wrote one of the rows."""
 NEWEST_FINAL = compose(_NEWEST, among=SQL("filter (where final)"))
@@ -48,6 +47,10 @@ class Tally:
             tuple(number(result, row, column) for row in rows) for column in range(1, 5)
         )
         return cls(final, pending, places, max(newest))
+
+
+def written_before(horizon: int) -> Composable:
+    return compose(f"age(xmin)::oid > ((select {_AGE_ZERO}) - {{it}})::oid", it=horizon)
 
 
 def number(result: PGresult, row: int, column: int) -> int:

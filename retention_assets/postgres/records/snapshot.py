@@ -34,6 +34,7 @@ BLOCK_SETTINGS = settings(
 )
 
 # Any DDL that could change what a row reads as, or what deleting it does, rewrites one of these.
+# A promoted standby may hand out transaction ids again, so no horizon outlives its server either.
 _SIGNATURE = """
 (select md5(array[{oids}]::oid[]::text || string_agg(item, ',' order by item)) from (
     select concat('c', oid, '.', xmin) from pg_class where oid = any({family}::oid[])
@@ -47,6 +48,7 @@ _SIGNATURE = """
         where tgrelid = any({family}::oid[])
     union all select concat('r', oid, '.', xmin) from pg_rewrite
         where ev_class = any({tables}::oid[])
+    union all select concat('s', extract(epoch from pg_postmaster_start_time()))
     union all select concat('e', oid, '.', xmin) from pg_enum where enumtypid = any({types}::oid[])
 ) items (item))"""
 

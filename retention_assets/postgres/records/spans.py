@@ -178,7 +178,7 @@ def _fetched(
 ) -> Iterator[PGresult]:
     fetch = [*skip, compose("fetch 1 from {cursor}", cursor=cursor)]
     while True:
-        for result in transaction.raw(*fetch * _PER_TRIP):
+        for result in transaction.raw(*fetch * _PER_TRIP)[len(skip) :: len(fetch)]:
             if not result.ntuples:
                 transaction.prepend(compose("close {cursor}", cursor=cursor))
                 return
