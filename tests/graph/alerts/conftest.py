@@ -6,7 +6,7 @@ from dagster import DagsterInstance, build_sensor_context, in_process_executor
 from retention_assets.graph.alerts import alert_sensors
 from retention_assets.graph.build import build_definitions
 from retention_assets.graph.names import Names
-from tests.alerts.receivers import Hook
+from tests.graph.alerts.receivers import Hook
 
 
 class Watcher:

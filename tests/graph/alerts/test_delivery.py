@@ -19,7 +19,7 @@ from retention_assets.graph.alerts.alert import Alert
 from retention_assets.graph.alerts.channels import channels_of
 from retention_assets.graph.alerts.outbox import MOST_WAITING, Outbox
 from retention_assets.graph.names import Names
-from tests.alerts.receivers import TOKEN, Hook, smtp_server
+from tests.graph.alerts.receivers import TOKEN, Hook, smtp_server
 from tests.support.docs import example
 
 HOSTILE = "<!channel> *a* & <https://evil.example|b>\r\nBcc: x@example.com\x1b[2J 表"

@@ -4,7 +4,7 @@ import time
 from dagster import DagsterInstance
 
 from retention_assets.demo.ui import dagster_ui
-from tests.alerts.receivers import TOKEN, smtp_server
+from tests.graph.alerts.receivers import TOKEN, smtp_server
 from tests.support.site import DAY1
 from tests.support.tamper import flip_byte
 
