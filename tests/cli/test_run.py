@@ -2,7 +2,6 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 from dagster import DagsterInstance, DagsterRunStatus
@@ -10,6 +9,7 @@ from dagster import DagsterInstance, DagsterRunStatus
 from retention_assets.demo.processes import free_port
 from retention_assets.demo.ui import dagster_home
 from tests.graph.support import Graph
+from tests.support.docs import ROOT
 from tests.support.site import DAY1, DAY2, DAY3, until
 from tests.support.tamper import flip_byte
 
@@ -26,7 +26,7 @@ def plain(done, status):
 
 @pytest.fixture
 def shipped_home(tmp_path):
-    shutil.copy(Path(__file__).parents[2] / "dagster.yaml", tmp_path)
+    shutil.copy(ROOT / "dagster.yaml", tmp_path)
     return os.environ | {"DAGSTER_HOME": str(tmp_path)}
 
 

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -13,10 +12,10 @@ from retention_assets.config import load_config
 from retention_assets.demo import data
 from retention_assets.errors import ConfigError
 from tests.graph.support import QUIET
+from tests.support.docs import ROOT
 from tests.support.site import DAY1
 
-TOP = Path(__file__).parents[2]
-EXAMPLE = TOP / "retention.yaml"
+EXAMPLE = ROOT / "retention.yaml"
 
 
 def test_two_installations_and_a_teams_own_definitions_share_a_code_location():
@@ -48,7 +47,7 @@ def test_a_prefix_that_cannot_name_a_job_is_refused():
 def test_the_shipped_workspace_loads_without_a_database_or_any_variable(tmp_path):
     done = subprocess.run(
         [sys.executable, "-m", "dagster", "definitions", "validate", "-w", "workspace.yaml"],
-        cwd=TOP,
+        cwd=ROOT,
         env={"DAGSTER_HOME": str(tmp_path), "DAGSTER_DISABLE_TELEMETRY": "true"},
         capture_output=True,
         text=True,

@@ -63,9 +63,9 @@ def test_a_tick_is_skipped_until_something_is_due(site, graph):
     assert site.ids() == list(range(31, 61))
 
 
-def test_an_outage_is_tried_again_ever_later(site, graph, postgres):
+def test_an_outage_is_tried_again_ever_later(site, graph):
     site.configure(schedule={"settle": 0}).install_log()
-    site.configure(database={"url": postgres.url.replace(f":{postgres.port}/", f":{free_port()}/")})
+    site.use_port(free_port())
     request = tick(graph, at(DAY3, 0))
     now = datetime.now(UTC)
     # Ticks in the hours from now that still have the same last day.

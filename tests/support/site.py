@@ -78,6 +78,11 @@ class Site:
         self.file.write_text(yaml.safe_dump(self.settings, sort_keys=False), encoding="utf-8")
         return self
 
+    def use_port(self, port):
+        """Reach the database through a relay, or where nothing listens."""
+        url = self.url.replace(f":{self.db.info.port}/", f":{port}/")
+        return self.configure(database={"url": url})
+
     def use_bucket(self, s3, bucket):
         return self.configure(store={"url": f"s3://{bucket}/logs", "endpoint_url": s3.endpoint_url})
 

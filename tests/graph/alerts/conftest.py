@@ -1,16 +1,15 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from dagster import DagsterInstance, build_sensor_context, in_process_executor
+from dagster import build_sensor_context
 
 from retention_assets.graph.alerts import alert_sensors
-from retention_assets.graph.build import build_definitions
 from retention_assets.graph.names import Names
 from tests.graph.alerts.receivers import Hook
 
 
 class Watcher:
-    """Launches real runs, and evaluates the sensors as the daemon does, on a clock of its own."""
+    """Evaluates the sensors as the daemon does, on a clock of its own."""
 
     def __init__(self, site, instance, hook):
         self.site, self.instance, self.hook = site, instance, hook
@@ -30,23 +29,6 @@ class Watcher:
         self.cursors[sensor.name], self.said = result.cursor, result.skip_message
         return self.hook.taken[before:]
 
-    def materialize(self, day, *assets, key_prefix=()):
-        keys = [Names.of(key_prefix).asset("log", asset) for asset in assets]
-        job = build_definitions(
-            self.site.config, key_prefix
-        ).resolve_implicit_global_asset_job_def()
-        return job.with_executor_def(in_process_executor).execute_in_process(
-            instance=self.instance,
-            partition_key=str(day),
-            asset_selection=keys,
-            raise_on_error=False,
-        )
-
-    def catch_up(self, **request):
-        job = build_definitions(self.site.config).resolve_job_def("retention_catch_up")
-        run_config = {"ops": {"retention_catch_up": {"config": request}}}
-        return job.execute_in_process(run_config, self.instance, raise_on_error=False)
-
 
 @pytest.fixture
 def hook():
@@ -55,7 +37,6 @@ def hook():
 
 
 @pytest.fixture
-def watcher(site, hook):
+def watcher(site, graph, hook):
     site.configure(alerts={"webhook_url": hook.url, "dagster_url": "https://dagster.example/"})
-    with DagsterInstance.ephemeral() as instance:
-        yield Watcher(site, instance, hook)
+    return Watcher(site, graph.instance, hook)

@@ -24,7 +24,7 @@ def test_a_due_day_with_no_archive_alerts_after_the_grace(site, watcher):
 def test_a_ledger_out_of_reach_alerts_once_without_its_password(site, watcher, postgres):
     site.install_log().archive()
     with Relay(postgres.port) as relay:
-        site.configure(database={"url": site.url.replace(f":{postgres.port}/", f":{relay.port}/")})
+        site.use_port(relay.port)
         assert watcher.tick("ledger") == []
         relay.down()
         (alert,) = watcher.tick("ledger")
