@@ -9,12 +9,15 @@ from dagster import (
     AssetCheckResult,
     AssetMaterialization,
     AssetsDefinition,
+    AssetSelection,
     AssetSpec,
     MaterializeResult,
     OpExecutionContext,
+    define_asset_job,
     multi_asset,
     multi_asset_check,
 )
+from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from retention_assets.config import Config
 from retention_assets.engine.archive.day import archive_day
@@ -64,6 +67,18 @@ def build_assets(config: Config, names: Names, source: str) -> list[AssetsDefini
         )
 
     return [*specs.tables, archive, gate, purge]
+
+
+def days_job(names: Names, source: str) -> UnresolvedAssetJobDefinition:
+    """Dagster judges a job's backfill by its runs, and one of bare assets by what it materialized.
+
+    So only here can a day wait, as it was told to, without failing the backfill.
+    """
+    return define_asset_job(
+        names.days(source),
+        AssetSelection.assets(names.asset(source, "archive"), names.asset(source, "purge")),
+        description=f"Archives and purges the chosen days of {source}, in a run for each.",
+    )
 
 
 def _step(

@@ -8,7 +8,7 @@ from dagster import Definitions
 from retention_assets.config import Config
 from retention_assets.config.file import as_config
 from retention_assets.graph.alerts import alert_sensors
-from retention_assets.graph.assets import build_assets
+from retention_assets.graph.assets import build_assets, days_job
 from retention_assets.graph.catch_up import catch_up_op
 from retention_assets.graph.names import Names
 from retention_assets.graph.resources import build_resources
@@ -38,7 +38,7 @@ def build_definitions(
         schedules.append(reverify_schedule(config, reverify))
     return Definitions(
         assets=[each for source in config.sources for each in build_assets(config, names, source)],
-        jobs=[catch_up, reverify],
+        jobs=[catch_up, reverify, *(days_job(names, source) for source in config.sources)],
         schedules=schedules,
         sensors=alert_sensors(config, names),
         resources=build_resources(config, names, s3),

@@ -53,6 +53,10 @@ class Names:
     def asset(self, source: str, name: Literal["archive", "purge"]) -> AssetKey:
         return AssetKey([*self.key_prefix, source, name])
 
+    def days(self, source: str) -> str:
+        """The job of a source's two assets."""
+        return f"{self.prefix}{source}_days"
+
     def op(self, source: str, step: Step) -> str:
         return f"{self.prefix}{source}_{step}"
 
