@@ -37,7 +37,8 @@ def edit(site, old, new):
 
 
 def rules(site):
-    return re.findall(r"# final_when: (.*)", site.file.read_text(encoding="utf-8"))
+    """The rule in force, if there is one, and those in comments."""
+    return re.findall(r"final_when: (\S.*)", site.file.read_text(encoding="utf-8"))
 
 
 def purge_everything(site):
@@ -60,6 +61,8 @@ def test_the_file_works_as_written_and_deletes_nothing(site, monkeypatch):
         assert result.returncode == 0, result.stdout + result.stderr
 
     assert [site.config.first_day(name) for name in site.config.sources] == [DAY1, DAY2]
+    assert site.config.source("tb_integration_log").final_when.startswith("result in ")
+    assert site.manifests(DAY2, "tb_integration_log")[0]["pending_count"] == 2
     events = site.records(DAY1, "tb_audit_event")
     assert [len(event["tb_audit_event_resource"]) for event in events] == [2] * 5
     assert len(site.records(DAY2, "tb_integration_log")) == 9
@@ -137,7 +140,7 @@ def test_a_unique_index_is_the_key_and_placeholder_times_are_no_start(site, init
 
 
 def test_rules_list_the_final_values(site, init):
-    init(
+    output = init(
         """create type step as enum ('queued', 'in_progress', 'done', 'it''s: over');
            create table log (id int primary key, at timestamptz, step step, status text,
                              "Paid" bool, is_running bool, finished_at timestamptz,
@@ -154,10 +157,63 @@ def test_rules_list_the_final_values(site, init):
         "not is_running",
         "finished_at is not null",
     ]
+    assert "Fill in final_when" in output
+    edit(site, "final_when:  # FILL IN", "#")
     assert site.config.source("log").final_when is None
     edit(site, "# final_when: status", "final_when: status")
     purge_everything(site)
     assert site.ids() == [*range(3, 31, 3)]
+
+
+def test_a_clear_rule_is_in_force_and_keeps_states_that_no_row_had_yet(site, init):
+    output = init(
+        """create table log (id int primary key, at timestamptz, result text, mail_status text);
+           insert into log values (1, $noon, 'success', 'delivered')""",
+        "log",
+    )
+    assert "Check final_when on line" in output
+    site.sql(
+        with_instants("""insert into log
+            values (2, $noon, 'pending', 'delivered'), (3, $noon, 'success', 'queued')""")
+    )
+    purge_everything(site)
+    assert site.ids() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "offered"),
+    [
+        ("status text", "'ok', 'paused'", "status in ('ok', 'paused')"),
+        ("status text", "'pending'", "status in (...)  # not pending"),
+        ("status text", "null", "status in (...)"),
+        ("state int", "0, 1", "state in ('0', '1')"),
+        ("processed bool", "true", "processed"),
+        ("finished_at date", "null::date", "finished_at is not null"),
+    ],
+)
+def test_where_pending_rows_cannot_be_told_the_file_is_refused_until_a_rule_is_chosen(
+    site, init, column, values, offered
+):
+    output = init(
+        f"""create table log (id serial primary key, at timestamptz, {column});
+            insert into log ({column.split()[0]}) select unnest(array[{values}])""",
+        "log",
+    )
+    assert rules(site) == [offered]
+    line = re.search(r"Fill in final_when on line (\d+)", output)[1]
+    with pytest.raises(ConfigError, match=f"line {line}: sources.log.final_when: .* empty"):
+        site.context()
+
+
+def test_with_no_sign_of_pending_rows_every_row_is_final(site, init):
+    output = init(
+        """create type level as enum ('warning', 'error');
+           create table log (id int primary key, at date, level level, by_admin bool)""",
+        "log",
+    )
+    assert rules(site) == ["level in ('warning', 'error')", "by_admin"]
+    assert site.config.source("log").final_when is None
+    assert "final_when" not in output
 
 
 def test_statistics_add_the_values_that_the_sample_misses(site, init):
@@ -196,6 +252,7 @@ def test_any_name_or_value_stays_text(site, init, name):
         insert into {part} values (1), (2)""",
         f"{name}.{name}",
     )
+    edit(site, "final_when:  # FILL IN", "#")
     edit(site, "# final_when:", "final_when:")
     purge_everything(site)
     assert site.sql(f"select {table} from {schema}.{table}") == [(2,)]

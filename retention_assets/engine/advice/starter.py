@@ -32,7 +32,7 @@ def list_likely(url: str | None) -> list[Likely]:
 
 
 def write_starter(file: Path, url: str | None, tables: list[str], zone: str) -> list[str]:
-    """Returns what the user has still to do before the file can be used."""
+    """Returns what the user has still to fill in or check."""
     with _reading(url) as transaction:
         oids = dict.fromkeys(find_table(transaction, table) for table in tables)
         roots = [read_relation(transaction, oid) for oid in oids]
@@ -49,6 +49,8 @@ def write_starter(file: Path, url: str | None, tables: list[str], zone: str) -> 
     for number, line in enumerate(text.splitlines(), 1):
         if blank := re.match(r" +(\w+): +# FILL IN", line):
             to_do.append(f"Fill in {blank[1]} on line {number}.")
+        elif re.match(r" {4}final_when:", line):
+            to_do.append(f"Check final_when on line {number}: only rows that meet it are purged.")
     return to_do
 
 

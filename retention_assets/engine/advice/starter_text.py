@@ -118,14 +118,26 @@ def _key(family: Family) -> Iterator[str]:
         yield "key:  # FILL IN: NOT NULL columns with a unique index; the table has none yet"
 
 
-def _rules(rules: list[RuleCandidate]) -> Iterator[str]:
-    if not rules:
+def _rules(candidates: list[RuleCandidate]) -> Iterator[str]:
+    """Where rows may be pending, a file that nobody has read must not purge them."""
+    clear = [each for each in candidates if each.evidence == "clear"]
+    unclear = [each for each in candidates if each.evidence == "unclear"]
+    # A pending value in another column would slip through the rule.
+    if clear and not any(each.left_out for each in unclear):
+        yield "# Rows that do not meet this rule stay online. Add any final value that it lacks."
+        yield _rule(clear)
+        candidates = [each for each in candidates if each not in clear]
+    elif unclear:
+        yield "final_when:  # FILL IN: a rule like those below; remove this if every row is final"
+    else:
         yield "# Every row is final. If some must stay until they finish, add a final_when."
-        return
-    yield "# Every row is final until you choose a rule. Rows that do not meet it stay online."
-    for candidate in rules:
-        left_out = ", ".join(map(scalar, candidate.left_out))
-        yield f"# final_when: {scalar(candidate.rule)}" + f"  # not {left_out}" * bool(left_out)
+    yield from (f"# {_rule([each])}" for each in candidates)
+
+
+def _rule(parts: list[RuleCandidate]) -> str:
+    line = f"final_when: {scalar(' and '.join(part.rule for part in parts))}"
+    left_out = ", ".join(scalar(value) for part in parts for value in part.left_out)
+    return f"{line}  # not {left_out}" if left_out else line
 
 
 def _children(family: Family) -> Iterator[str]:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
-from psycopg.sql import Identifier, Literal
+from psycopg import sql
 
 from retention_assets.postgres.catalog.relations import Relation
 from retention_assets.postgres.catalog.types import Types
@@ -19,9 +20,14 @@ _LONGEST_VALUE = 40
 _STATUS = re.compile(r"status|state|result|outcome|phase|stage")
 _STATUS_TYPES = ("text", "varchar", "bpchar", "char", "int2", "int4", "int8")
 _ENDED = re.compile(r"finish|complet|clos|resolv|processed|deliver|(^|_)(end|sent|done)")
-_OPEN = re.compile(
+_PENDING = re.compile(
     r"pend|queue|run|progress|process(?!ed)|wait|start|retry|schedul|sending|draft|init"
     r"|(\b|_)(new|open|created|active|locked|un(sent|processed|resolved))(\b|_)",
+    re.IGNORECASE,
+)
+_FINAL = re.compile(
+    r"ok|done|success(ful)?|succeeded|fail(ed|ure)?|error|completed?|finished|cancell?ed|aborted"
+    r"|timeout|timed[ _]out|expired|rejected|denied|skipped|delivered|processed|closed|resolved",
     re.IGNORECASE,
 )
 
@@ -35,12 +41,16 @@ union select rtrim(unnest(most_common_vals::text::text[])) from pg_stats
 where (schemaname, tablename, attname) = ({schema}, {name}, {column_name})
 order by 1 limit {most} + 1"""
 
+Evidence = Literal["clear", "unclear", "none"]
+"""Whether a column says which rows are pending, only hints that some may be, or does neither."""
+
 
 @dataclass(frozen=True)
 class RuleCandidate:
     rule: str
+    evidence: Evidence
     left_out: tuple[str, ...] = ()
-    """The values that sound unfinished."""
+    """The values that sound pending."""
 
 
 def rule_candidates(transaction: Transaction, relation: Relation) -> Iterator[RuleCandidate]:
@@ -48,26 +58,38 @@ def rule_candidates(transaction: Transaction, relation: Relation) -> Iterator[Ru
     for column in relation.columns:
         base, words = types.base_name(column.type_oid), snake_case(column.name)
         name = transaction.value(compose("select quote_ident({name})", name=column.name))
-        if base == "bool":
-            yield RuleCandidate(f"not {name}" if _OPEN.search(words) else name)
+        is_status = bool(_STATUS.search(words))
+        if base == "bool" and _PENDING.search(words):
+            yield RuleCandidate(f"not {name}", "unclear")
+        elif base == "bool":
+            yield RuleCandidate(name, "unclear" if _ENDED.search(words) else "none")
         elif base in ("timestamptz", "timestamp", "date", "int8") and _ENDED.search(words):
             if not column.not_null:
-                yield RuleCandidate(f"{name} is not null")
-        else:
-            values = [r.value for r in transaction.rows(compose(_LABELS, type=column.type_oid))]
-            if base in _STATUS_TYPES and _STATUS.search(words):
-                values = _seen(transaction, relation, column.name)
-            if final := [value for value in values if not _OPEN.search(value)]:
-                listed = ", ".join(Literal(value).as_string().strip() for value in final)
-                left_out = tuple(value for value in values if value not in final)
-                yield RuleCandidate(f"{name} in ({listed})", left_out)
+                yield RuleCandidate(f"{name} is not null", "unclear")
+        elif base in _STATUS_TYPES and is_status:
+            values = _seen(transaction, relation, column.name)
+            if len(values) <= _MOST_VALUES and all(len(v) <= _LONGEST_VALUE for v in values):
+                yield _listing(name, values, is_status)
+        elif labels := transaction.rows(compose(_LABELS, type=column.type_oid)):
+            yield _listing(name, [label.value for label in labels], is_status)
+
+
+def _listing(name: str, values: list[str], is_status: bool) -> RuleCandidate:
+    """A status column counts even with no pending value in sight, since those soon pass."""
+    pending = tuple(value for value in values if _PENDING.search(value))
+    final = [value for value in values if value not in pending]
+    listed = ", ".join(sql.Literal(value).as_string().strip() for value in final)
+    evidence: Evidence = "none"
+    if is_status or pending:
+        evidence = "clear" if final and all(map(_FINAL.fullmatch, final)) else "unclear"
+    return RuleCandidate(f"{name} in ({listed or '...'})", evidence, pending)
 
 
 def _seen(transaction: Transaction, relation: Relation, column: str) -> list[str]:
-    """Nothing, if the values are too many or too long to be states."""
+    """Just enough to tell whether the values are too many, or too long, to be states."""
     query = compose(
         _SEEN,
-        column=Identifier(column),
+        column=sql.Identifier(column),
         table=relation.sql,
         schema=relation.namespace,
         name=relation.name,
@@ -76,6 +98,4 @@ def _seen(transaction: Transaction, relation: Relation, column: str) -> list[str
         most=_MOST_VALUES,
         longest=_LONGEST_VALUE,
     )
-    values = [row.value for row in transaction.rows(query)]
-    few = len(values) <= _MOST_VALUES and all(len(value) <= _LONGEST_VALUE for value in values)
-    return values if few else []
+    return [row.value for row in transaction.rows(query)]
