@@ -24,7 +24,7 @@ def _link(value: str) -> str:
 
 
 Address = Annotated[str, AfterValidator(_address)]
-Period = Annotated[Seconds, Field(le=36500 * 86400)]
+_Duration = Annotated[Seconds, Field(le=36500 * 86400)]
 
 
 class EmailConfig(Section):
@@ -51,8 +51,8 @@ class AlertsConfig(Section):
     email: EmailConfig | None = None
     dagster_url: Annotated[str, AfterValidator(_link)] = "http://localhost:3000"
     ca_bundle: Text | None = None
-    pending_age: Period = 86400
-    grace: Period = 6 * 3600
-    repeat_after: Period = 86400
-    interval: Period = Field(default=60, ge=1)
+    pending_age: _Duration = 86400
+    grace: _Duration = 6 * 3600
+    repeat_after: _Duration = 86400
+    interval: _Duration = Field(default=60, ge=1)
     timeout: Seconds = Field(default=10, gt=0, le=15)

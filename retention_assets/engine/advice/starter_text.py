@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
-from retention_assets.config.file import LOOKALIKES
+from retention_assets.config.document import LOOKALIKES
 from retention_assets.postgres.suggest.rules import RuleCandidate
 from retention_assets.postgres.suggest.tables import Family, unique_key
 from retention_assets.postgres.suggest.time import TimeCandidate
