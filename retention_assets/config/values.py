@@ -62,6 +62,11 @@ class Secret(Section):
             raise ValueError("variables are not expanded; write the whole value as {env: NAME}")
         return self
 
+    @classmethod
+    def of(cls, text: str) -> "Secret":
+        """Text that no file holds, so that `${` in it is no slip: it may be part of a password."""
+        return cls.model_construct(value=text)
+
     def reveal(self) -> str:
         text = os.environ.get(self.env) if self.env else self.value
         if not text:

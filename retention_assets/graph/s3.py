@@ -39,7 +39,7 @@ class ArchiveS3Resource(S3Resource):
             raise ConfigError(f"{error}. Check profile_name and AWS_PROFILE.") from None
         own = {
             "region": self.region_name,
-            "endpoint_url": self.endpoint_url and Secret(value=self.endpoint_url),
+            "endpoint_url": self.endpoint_url and Secret.of(self.endpoint_url),
         }
         changes = {name: value for name, value in own.items() if value}
         return make_client((store or StoreConfig()).model_copy(update=changes), session)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from retention_assets.demo import data
 from retention_assets.errors import ConfigError, DatabaseError, DatabaseUnavailable
@@ -225,6 +226,16 @@ def test_a_row_that_is_committed_after_the_timeout_is_closed_then(site, open_log
             pytest.fail("the body ran")
         relay.delay_ms = 0
         until(lambda: [row[0] for row in results(site)] == ["success", "failure"])
+
+
+def test_a_password_that_looks_like_a_variable_is_taken_as_it_is(site):
+    data.create_tables(site.db)
+    role, password = f"{site.db.info.dbname}_application", "a${b}{{c"
+    site.sql(f"create role {role} login password '{password}' in role postgres")
+    url = make_conninfo(site.url, user=role, password=password)
+    with closing(AttemptLog(url, "tb_integration_log")) as log, log.attempt(**CALL):
+        pass
+    assert results(site) == [("success", None)]
 
 
 def test_many_tasks_share_few_connections(site):

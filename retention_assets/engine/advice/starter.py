@@ -58,8 +58,7 @@ def write_starter(file: Path, url: str | None, tables: list[str], zone: str) -> 
 def _reading(url: str | None) -> Iterator[Transaction]:
     if not (url or os.environ.get(VARIABLE)):
         raise ConfigError(f"Name the database with --database-url, or export {VARIABLE}.")
-    # Unvalidated: connecting checks the URL, with an error that does not quote it.
-    secret = Secret.model_construct(value=url) if url else Secret(env=VARIABLE)
+    secret = Secret.of(url) if url else Secret(env=VARIABLE)
     database = Database(secret, Limits(), "--database-url" if url else VARIABLE)
     with closing(database), database.transaction("read") as transaction:
         yield transaction
