@@ -15,7 +15,7 @@ from retention_assets.errors import ConfigError
 from retention_assets.postgres.catalog.relations import find_table, read_relation
 from retention_assets.postgres.database import Database, Transaction
 from retention_assets.postgres.suggest.rules import rule_candidates
-from retention_assets.postgres.suggest.tables import Family, Likely, families, likely_sources
+from retention_assets.postgres.suggest.tables import Tree, Likely, trees, likely_sources
 from retention_assets.postgres.suggest.time import first_day, time_candidates
 
 VARIABLE = "DATABASE_URL"
@@ -36,7 +36,7 @@ def write_starter(file: Path, url: str | None, tables: list[str], zone: str) -> 
     with _reading(url) as transaction:
         oids = dict.fromkeys(find_table(transaction, table) for table in tables)
         roots = [read_relation(transaction, oid) for oid in oids]
-        drafts = [_draft(transaction, family, zone) for family in families(transaction, roots)]
+        drafts = [_draft(transaction, tree, zone) for tree in trees(transaction, roots)]
     setting, to_do = _url_setting(url)
     text = starter_text(setting, zone, last_complete_day(datetime.now(UTC), zone), drafts)
     try:
@@ -64,11 +64,11 @@ def _reading(url: str | None) -> Iterator[Transaction]:
         yield transaction
 
 
-def _draft(transaction: Transaction, family: Family, zone: str) -> Draft:
-    relation = family.relation
+def _draft(transaction: Transaction, tree: Tree, zone: str) -> Draft:
+    relation = tree.relation
     times = time_candidates(transaction, relation)
     first = first_day(transaction, relation, times[0], zone) if times else None
-    return Draft(family, times, first, list(rule_candidates(transaction, relation)))
+    return Draft(tree, times, first, list(rule_candidates(transaction, relation)))
 
 
 def _url_setting(url: str | None) -> tuple[str, list[str]]:

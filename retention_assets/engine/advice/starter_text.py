@@ -7,7 +7,7 @@ from datetime import date
 
 from retention_assets.config.document import LOOKALIKES
 from retention_assets.postgres.suggest.rules import RuleCandidate
-from retention_assets.postgres.suggest.tables import Family, unique_key
+from retention_assets.postgres.suggest.tables import Tree, unique_key
 from retention_assets.postgres.suggest.time import TimeCandidate
 from retention_assets.postgres.time_column import EPOCH_KINDS
 
@@ -38,7 +38,7 @@ _PLAIN = re.compile(r"(?i)(?!(null|true|false|yes|no|on|off)$)[a-z_]([\w./@'(), 
 
 @dataclass(frozen=True)
 class Draft:
-    family: Family
+    tree: Tree
     times: list[TimeCandidate]
     first_day: date | None
     rules: list[RuleCandidate]
@@ -62,7 +62,7 @@ def starter_text(url: str, zone: str, yesterday: date, drafts: list[Draft]) -> s
     start = min([yesterday, *(draft.first_day for draft in drafts if draft.first_day)])
     lines, names = [], set[str]()
     for draft in drafts:
-        stem = re.sub(r"[^A-Za-z0-9]+", "_", draft.family.relation.name).strip("_")[:60]
+        stem = re.sub(r"[^A-Za-z0-9]+", "_", draft.tree.relation.name).strip("_")[:60]
         lines.append(f"{scalar(_unused(stem or 'source', names))}:")
         lines += _indented(_source(draft, start, yesterday))
     head = _HEAD.format(zone=scalar(zone), start=start, url=url)
@@ -83,15 +83,15 @@ def _indented(lines: Iterable[str]) -> list[str]:
 
 
 def _source(draft: Draft, start: date, yesterday: date) -> Iterator[str]:
-    yield f"table: {scalar(draft.family.table)}"
+    yield f"table: {scalar(draft.tree.table)}"
     yield from _time(draft.times)
     if draft.first_day is None:
         yield f"# start_date: {start}  # set this to the day of the oldest row; earlier rows stay"
     elif (own := min(draft.first_day, yesterday)) > start:
         yield f"start_date: {own}"
-    yield from _key(draft.family)
+    yield from _key(draft.tree)
     yield from _rules(draft.rules)
-    yield from _children(draft.family)
+    yield from _children(draft.tree)
 
 
 def _time(times: list[TimeCandidate]) -> Iterator[str]:
@@ -110,8 +110,8 @@ def _time(times: list[TimeCandidate]) -> Iterator[str]:
         yield f"# time_column: {scalar(other.name)}{needs}"
 
 
-def _key(family: Family) -> Iterator[str]:
-    if key := family.relation.primary_key or unique_key(family.relation):
+def _key(tree: Tree) -> Iterator[str]:
+    if key := tree.relation.primary_key or unique_key(tree.relation):
         yield "key:"
         yield from (f"  - {scalar(name)}" for name in key)
     else:
@@ -140,13 +140,13 @@ def _rule(parts: list[RuleCandidate]) -> str:
     return f"{line}  # not {left_out}" if left_out else line
 
 
-def _children(family: Family) -> Iterator[str]:
-    for key, table in family.others:
+def _children(tree: Tree) -> Iterator[str]:
+    for key, table in tree.others:
         yield f"# {scalar(table)} refers to this table through {scalar(key)}, but not as a child."
-    if family.children:
+    if tree.children:
         yield "children:  # archived and purged with their parent; remove any that must stay"
-    names = {column.name for column in family.relation.columns}
-    for child in family.children:
+    names = {column.name for column in tree.relation.columns}
+    for child in tree.children:
         yield f"  {scalar(_unused(child.relation.name.replace('.', '_'), names))}:"
         yield f"    table: {scalar(child.table)}"
         yield "    join:  # child column: parent column"

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from retention_assets.postgres.catalog.relations import foreign_keys_to, read_relation
+from retention_assets.postgres.catalog.foreign_keys import ForeignKey, foreign_keys_to
+from retention_assets.postgres.catalog.relations import read_relation
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.source import Source, Table
@@ -54,16 +55,16 @@ def refers_to_itself(transaction: Transaction, source: Source) -> bool:
 
 
 def _of_foreign_key(
-    transaction: Transaction, source: Source, table: Table, key: Any
+    transaction: Transaction, source: Source, table: Table, key: ForeignKey
 ) -> Iterator[Hazard]:
-    referrer, pairs = read_relation(transaction, key.referrer), dict(key.pairs)
+    referrer = read_relation(transaction, key.referrer)
     subject = f"The foreign key {key.name} of {referrer.name}"
     # Through a configured join it can reach only children that we delete, and prove, ourselves.
     followed = any(
-        key.referrer in child.family and child.schema.join.items() <= pairs.items()
+        key.referrer in child.family and child.schema.join.items() <= key.join.items()
         for child in source.children(table)
     )
-    if key.action == "c" and not followed:
+    if key.cascades and not followed:
         # A table stands in a source only once.
         taken = any(key.referrer in other.family for other in source.tables)
         yield Hazard(
@@ -72,14 +73,14 @@ def _of_foreign_key(
             if taken
             else f"Configure {referrer.name} as a child with that join, or drop ON DELETE CASCADE.",
         )
-    if key.action in "nd" and not followed and key.name not in source.config.allow_set_null:
+    if key.overwrites and not followed and key.name not in source.config.allow_set_null:
         yield Hazard(
             f"{subject} overwrites its columns (ON DELETE SET) when {table.label} is purged.",
             f"If that link may be lost, list it in sources.{source.name}.allow_set_null.",
         )
-    if referrer.searchable.isdisjoint(pairs):
+    if referrer.searchable.isdisjoint(key.join):
         yield Hazard(
             f"{subject} has no index, so each row purged from {table.label} costs a scan of it.",
-            f"Run: {referrer.create_index(list(pairs))}",
+            f"Run: {referrer.create_index(list(key.join))}",
             blocks_purge=referrer.bytes > MAX_UNINDEXED_REFERRER_BYTES,
         )

@@ -9,7 +9,7 @@ from psycopg.sql import SQL
 
 from retention_assets.config import SourceConfig
 from retention_assets.errors import ConfigError
-from retention_assets.postgres.catalog.relations import Relation
+from retention_assets.postgres.catalog.relations import Attribute, Relation
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.source import Source, Table, rule
@@ -73,7 +73,7 @@ def check_member(source: str, member: Member, members: list[Member]) -> None:
         )
 
 
-def _compare_alike(one: Any, other: Any) -> bool:
+def _compare_alike(one: Attribute, other: Attribute) -> bool:
     """The default collation gives way to any other, which is harmless if both compare bytes."""
     collations = {one.collation, other.collation} - {0}
     if one.loose or other.loose:

@@ -53,19 +53,19 @@ select i.indrelid as owner, i.indisprimary as is_primary, i.indisunique as is_un
 from pg_index i join pg_class c on c.oid = i.indexrelid join pg_am m on m.oid = c.relam
 where i.indrelid = any({family}::oid[]) and i.indisvalid"""
 
-# A key on or to a partitioned table is repeated for each partition. This takes the topmost.
-_FOREIGN_KEYS = """
-select k.conname as name, k.conrelid as referrer, k.confdeltype as action,
-       array(select array[own.attname::text, theirs.attname::text]
-             from unnest(k.conkey, k.confkey) with ordinality pair (own, theirs, place)
-             join pg_attribute own on (own.attrelid, own.attnum) = (k.conrelid, pair.own)
-             join pg_attribute theirs
-               on (theirs.attrelid, theirs.attnum) = (k.confrelid, pair.theirs)
-             order by pair.place) as pairs
-from pg_constraint k left join pg_constraint parent on parent.oid = k.conparentid
-where k.contype = 'f' and k.confrelid = any({family}::oid[])
-  and (parent.confrelid = any({family}::oid[])) is not true
-order by k.conname"""
+
+@dataclass(frozen=True)
+class Attribute:
+    """A column, as the catalog has it."""
+
+    name: str
+    type: str
+    type_oid: int
+    collation: int
+    loose: bool | None
+    """Whether its collation, if it has one, takes different bytes for equal."""
+    generated: bool
+    not_null: bool
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,11 @@ class Relation:
     namespace: str
     name: str
     family: tuple[int, ...]
+    """Its own oid, and its partitions'."""
     bytes: int
     unsupported: str | None
     """What kind of relation it is, if not a plain or natively partitioned table."""
-    columns: list[Any]
+    columns: list[Attribute]
     primary_key: tuple[str, ...]
     unique: tuple[frozenset[str], ...]
     indexed: frozenset[str]
@@ -89,16 +90,14 @@ class Relation:
     def sql(self) -> Composable:
         return Identifier(self.namespace, self.name)
 
-    def column(self, name: str) -> Any:
+    def column(self, name: str) -> Attribute:
         return next(column for column in self.columns if column.name == name)
 
     def create_index(self, columns: list[str]) -> str:
         names = ", ".join(Identifier(column).as_string() for column in columns)
-        table = self.sql.as_string()
         # PostgreSQL cannot build a partitioned table's index concurrently.
-        return (
-            f"CREATE INDEX {'CONCURRENTLY ' if len(self.family) == 1 else ''}ON {table} ({names});"
-        )
+        how = "CONCURRENTLY " if len(self.family) == 1 else ""
+        return f"CREATE INDEX {how}ON {self.sql.as_string()} ({names});"
 
 
 def schema_exists(transaction: Transaction, name: str) -> bool:
@@ -124,7 +123,7 @@ def find_table(transaction: Transaction, name: str) -> int:
 def read_relation(transaction: Transaction, oid: int) -> Relation:
     (facts,) = transaction.rows(compose(_RELATION, oid=oid))
     indexes = transaction.rows(compose(_INDEXES, family=facts.family))
-    columns = transaction.rows(compose(_COLUMNS, oid=oid))
+    columns = [Attribute(**row._asdict()) for row in transaction.rows(compose(_COLUMNS, oid=oid))]
     own = [index for index in indexes if index.owner == oid and index.whole]
 
     def leading(usable: list[Any]) -> frozenset[str]:
@@ -145,11 +144,6 @@ def read_relation(transaction: Transaction, oid: int) -> Relation:
         indexed=leading([i for i in indexes if i.whole and i.method == "btree"]),
         searchable=leading([i for i in indexes if _finds_a_value(i)]),
     )
-
-
-def foreign_keys_to(transaction: Transaction, family: tuple[int, ...]) -> list[Any]:
-    """Each has a name, a referrer's oid, an ON DELETE action, and pairs of own and our columns."""
-    return transaction.rows(compose(_FOREIGN_KEYS, family=list(family)))
 
 
 def _finds_a_value(index: Any) -> bool:

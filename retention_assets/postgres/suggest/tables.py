@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from retention_assets.errors import ConfigError
-from retention_assets.postgres.catalog.relations import Relation, foreign_keys_to, read_relation
+from retention_assets.postgres.catalog.foreign_keys import foreign_keys_to
+from retention_assets.postgres.catalog.relations import Relation, read_relation
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.ledger import installation
@@ -30,13 +31,13 @@ class Likely:
 
 
 @dataclass(frozen=True)
-class Family:
+class Tree:
     """A table, with the tables that its foreign keys make children."""
 
     relation: Relation
     table: str
     join: dict[str, str]
-    children: list["Family"] = field(default_factory=list)
+    children: list["Tree"] = field(default_factory=list)
     others: list[tuple[str, str]] = field(default_factory=list)
     """The name and table of each further foreign key that refers to it."""
 
@@ -50,13 +51,13 @@ def likely_sources(transaction: Transaction) -> list[Likely]:
         relation = read_relation(transaction, row.oid)
         times = time_candidates(transaction, relation)
         if times and not relation.unsupported:
-            found.append(Likely(spelled(transaction, relation), row.size, times[0]))
+            found.append(Likely(_spelled(transaction, relation), row.size, times[0]))
         if len(found) == _MOST_LISTED:
             break
     return found
 
 
-def spelled(transaction: Transaction, relation: Relation) -> str:
+def _spelled(transaction: Transaction, relation: Relation) -> str:
     """With its schema, unless that is public and no other schema has a table of that name."""
     namesakes = transaction.value(
         compose("select count(*) from pg_class where relname = {name}", name=relation.name)
@@ -72,7 +73,7 @@ def unique_key(relation: Relation) -> list[str]:
     return min(keys, key=len, default=[])
 
 
-def families(transaction: Transaction, roots: list[Relation]) -> list[Family]:
+def trees(transaction: Transaction, roots: list[Relation]) -> list[Tree]:
     """Level by level, so that each table stands once, as near to a source's own table as it can."""
     taken: set[int] = set()
     for root in roots:
@@ -83,18 +84,18 @@ def families(transaction: Transaction, roots: list[Relation]) -> list[Family]:
         if not taken.isdisjoint(root.family):
             raise ConfigError(f"{root.name} overlaps another table that is named. Name it once.")
         taken.update(root.family)
-    found = [Family(root, spelled(transaction, root), {}) for root in roots]
+    found = [Tree(root, _spelled(transaction, root), {}) for root in roots]
     waiting = list(found)
     for parent in waiting:
         keys = foreign_keys_to(transaction, parent.relation.family)
-        for key in sorted(keys, key=lambda key: key.action != "c"):
+        for key in sorted(keys, key=lambda key: not key.cascades):
             referrer = read_relation(transaction, key.referrer)
-            table = spelled(transaction, referrer)
+            table = _spelled(transaction, referrer)
             # SET NULL says that the rows are meant to outlive what they refer to.
-            if key.action in "nd" or referrer.unsupported or not taken.isdisjoint(referrer.family):
+            if key.overwrites or referrer.unsupported or not taken.isdisjoint(referrer.family):
                 parent.others.append((key.name, table))
                 continue
             taken.update(referrer.family)
-            parent.children.append(Family(referrer, table, dict(key.pairs)))
+            parent.children.append(Tree(referrer, table, key.join))
         waiting += parent.children
     return found
