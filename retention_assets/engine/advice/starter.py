@@ -15,7 +15,7 @@ from retention_assets.errors import ConfigError
 from retention_assets.postgres.catalog.relations import find_table, read_relation
 from retention_assets.postgres.database import Database, Transaction
 from retention_assets.postgres.suggest.rules import rule_candidates
-from retention_assets.postgres.suggest.tables import Tree, Likely, trees, likely_sources
+from retention_assets.postgres.suggest.tables import Likely, Tree, likely_sources, trees
 from retention_assets.postgres.suggest.time import first_day, time_candidates
 
 VARIABLE = "DATABASE_URL"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from retention_assets.postgres.catalog.foreign_keys import ForeignKey, foreign_keys_to
 from retention_assets.postgres.catalog.relations import read_relation
