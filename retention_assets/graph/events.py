@@ -96,7 +96,10 @@ def is_ours(
     """Whether the run had a step of this installation, in one of our jobs or in a team's own."""
     if run.job_name in (names.catch_up, names.reverify):
         return True
-    if not run.execution_plan_snapshot_id:
-        return False
-    plan = instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
-    return not names.ops(sources).isdisjoint(plan.step_keys_to_execute)
+    return not names.ops(sources).isdisjoint(steps_of(instance, run))
+
+
+def steps_of(instance: DagsterInstance, run: DagsterRun) -> Sequence[str]:
+    """The steps that a run was to take. Empty if it failed before it had a plan."""
+    plan_id = run.execution_plan_snapshot_id
+    return instance.get_execution_plan_snapshot(plan_id).step_keys_to_execute if plan_id else []

@@ -60,7 +60,9 @@ class Names:
     def op(self, source: str, step: Step) -> str:
         return f"{self.prefix}{source}_{step}"
 
+    def ops_of(self, source: str) -> set[str]:
+        return {self.op(source, step) for step in get_args(Step)}
+
     def ops(self, sources: Iterable[str]) -> set[str]:
         """Every op's name, which is also its step key."""
-        steps = {self.op(source, step) for source in sources for step in get_args(Step)}
-        return steps | {self.catch_up, self.reverify}
+        return {self.catch_up, self.reverify}.union(*map(self.ops_of, sources))

@@ -20,13 +20,13 @@ Kind = Literal[
 _LONGEST = 1000
 
 
-def one_line(text: str) -> str:
+def _one_line(text: str) -> str:
     """Users' text can start no header and no line of its own, and cannot swell the cursor."""
     words = " ".join("".join(c if c.isprintable() else " " for c in text).split())
     return words if len(words) <= _LONGEST else words[: _LONGEST - 3] + "..."
 
 
-Line = Annotated[str, AfterValidator(one_line)]
+Line = Annotated[str, AfterValidator(_one_line)]
 
 
 class Alert(BaseModel):

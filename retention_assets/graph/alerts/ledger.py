@@ -52,9 +52,9 @@ class LedgerWatch:
             for look in (self._silence, self._vanished, self._pending):
                 yield from look(status)
 
-    def _admit(self, fault: str, seconds: float | None = None) -> bool:
+    def _admit(self, topic: str, seconds: float | None = None) -> bool:
         repeat_after = self.context.config.alerts.repeat_after
-        return self.muting.admit(fault, self.context.clock(), seconds or repeat_after)
+        return self.muting.admit(topic, self.context.clock(), seconds or repeat_after)
 
     def _silence(self, status: SourceStatus) -> Iterator[Alert]:
         config = self.context.config
@@ -81,7 +81,7 @@ class LedgerWatch:
         recent, total = dict(list(counts.items())[-_RECENT_DAYS:]), sum(counts.values())
         if total > told.total:
             if not self._admit(f"{status.source} vanished"):
-                return  # they are told once the fault is no longer muted
+                return  # they are told once the topic is no longer muted
             yield Alert(
                 kind="rows_vanished",
                 summary="rows vanished that we did not purge",
@@ -97,16 +97,16 @@ class LedgerWatch:
     def _pending(self, status: SourceStatus) -> Iterator[Alert]:
         """The ledger says which days to count, so the source is read rarely, and only there."""
         config, now = self.context.config, self.context.clock()
-        allowed, fault = timedelta(seconds=config.alerts.pending_age), f"{status.source} pending"
+        allowed, topic = timedelta(seconds=config.alerts.pending_age), f"{status.source} pending"
         suspects = [
             entry
             for entry in status.entries
             if entry.pending_count
             and now - day_start(entry.archive_date, config.timezone) > allowed
         ]
-        if not suspects or self.muting.is_muted(fault) or time.monotonic() > self.deadline:
+        if not suspects or self.muting.is_muted(topic) or time.monotonic() > self.deadline:
             return
-        if not self._admit(f"{fault} count", min(_RECOUNT_SECONDS, config.alerts.repeat_after)):
+        if not self._admit(f"{topic} count", min(_RECOUNT_SECONDS, config.alerts.repeat_after)):
             return
         try:
             found, caveat = self._count_pending(status.source, suspects), None
@@ -117,7 +117,7 @@ class LedgerWatch:
             }
             caveat = f"These are the last run's figures, since counting afresh failed. {error}"
         old = {day: (count, age) for day, (count, age) in found.items() if age > allowed}
-        if old and self._admit(fault):
+        if old and self._admit(topic):
             counts, ages = zip(*old.values(), strict=True)
             blocks = "its month" if config.purge.policy == "monthly" else "nothing"
             yield Alert(

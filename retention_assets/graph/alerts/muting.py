@@ -16,19 +16,19 @@ class _Told(BaseModel):
 
 
 class Muting(BaseModel):
-    """A fault is a source and a kind of trouble, so there are few. Its cases are days or causes."""
+    """A topic is a source and a kind of trouble, so there are few. Its cases are days or causes."""
 
     told: dict[str, _Told] = {}
 
     def expire(self, now: datetime) -> None:
-        self.told = {fault: told for fault, told in self.told.items() if now < told.until}
+        self.told = {topic: told for topic, told in self.told.items() if now < told.until}
 
-    def is_muted(self, fault: str) -> bool:
-        return fault in self.told
+    def is_muted(self, topic: str) -> bool:
+        return topic in self.told
 
-    def admit(self, fault: str, now: datetime, seconds: float, cases: Collection[str] = ()) -> bool:
-        """Whether to alert. Within `seconds` of a fault's first alert, only a few new cases do."""
-        told = self.told.setdefault(fault, _Told(until=now + timedelta(seconds=seconds)))
+    def admit(self, topic: str, now: datetime, seconds: float, cases: Collection[str] = ()) -> bool:
+        """Whether to alert. Within `seconds` of a topic's first alert, only a few new cases do."""
+        told = self.told.setdefault(topic, _Told(until=now + timedelta(seconds=seconds)))
         new = sorted(set(cases) - set(told.cases))
         if told.alerts and not (new and told.alerts < MOST_ALERTS):
             return False

@@ -1,4 +1,4 @@
-"""Turns this installation's failed runs into alerts: one for each fault, however many days."""
+"""Turns this installation's failed runs into alerts: one for each topic, however many days."""
 
 import hashlib
 import re
@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from typing import get_args
 
 from dagster import DagsterEventType, DagsterInstance, DagsterRun, RunStatusChangeRecordsFilter
 
@@ -15,9 +14,8 @@ from retention_assets.config.values import parse_day
 from retention_assets.engine.outcomes import CheckName
 from retention_assets.graph.alerts.alert import Alert, spanning
 from retention_assets.graph.alerts.muting import Muting
-from retention_assets.graph.events import FAULTS, Fault, failures_of, is_ours
+from retention_assets.graph.events import FAULTS, Fault, failures_of, is_ours, steps_of
 from retention_assets.graph.names import Names
-from retention_assets.postgres.ledger.entries import Step
 
 _RUNS_PER_TICK = 200
 _FIRST_LOOK_BACK = timedelta(days=1)
@@ -37,12 +35,12 @@ _CURES: dict[CheckName, str] = {
 
 @dataclass
 class _Trouble:
-    """One fault, and every day on which this tick found it."""
+    """One topic, and every day on which this tick found it."""
 
-    fault: str
+    topic: str
     alert: Alert
     cause: str | None
-    """What tells one case of the fault from another. If None, the day does."""
+    """What tells one case of the topic from another. If None, the day does."""
     days: set[date] = field(default_factory=set)
 
 
@@ -58,11 +56,11 @@ class RunWatch:
         found: dict[tuple[str, str | None], _Trouble] = {}
         for run in self._failed_runs(now, deadline):
             for trouble in self._troubles(run):
-                first = found.setdefault((trouble.fault, trouble.cause), trouble)
+                first = found.setdefault((trouble.topic, trouble.cause), trouble)
                 first.days.update(filter(None, [trouble.alert.day]))
         for trouble in found.values():
             cases = [*map(str, trouble.days)] if trouble.cause is None else [trouble.cause]
-            if muting.admit(trouble.fault, now, self.config.alerts.repeat_after, cases):
+            if muting.admit(trouble.topic, now, self.config.alerts.repeat_after, cases):
                 yield trouble.alert.model_copy(update=spanning(trouble.days))
 
     def _failed_runs(self, now: datetime, deadline: float) -> Iterator[DagsterRun]:
@@ -94,17 +92,11 @@ class RunWatch:
                 detail = f"The step {entry.step_key} ended with {error}."
                 yield self._of_death(run, [entry.step_key], detail)
         if not failed:
-            plan_id = run.execution_plan_snapshot_id
-            plan = self.instance.get_execution_plan_snapshot(plan_id) if plan_id else None
-            steps = plan.step_keys_to_execute if plan else []
+            steps = steps_of(self.instance, run)
             yield self._of_death(run, steps, "It could not start, was killed, or ran out of time.")
 
     def _of_death(self, run: DagsterRun, steps: Sequence[str], detail: str) -> _Trouble:
-        sources = [
-            source
-            for source in self.config.sources
-            if any(self.names.op(source, step) in steps for step in get_args(Step))
-        ]
+        sources = [name for name in self.config.sources if self.names.ops_of(name) & set(steps)]
         alert = Alert(
             kind="run_failed",
             summary="a run died without saying why",
