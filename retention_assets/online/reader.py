@@ -26,7 +26,7 @@ from retention_assets.online.arguments import (
 )
 from retention_assets.online.borrow import Connection
 from retention_assets.online.errors import Archived, InvalidQuery
-from retention_assets.online.statements import Statements
+from retention_assets.online.statements import OVERTAKEN, POSITION, RECORD, WINDOW, Statements
 
 
 class Online:
@@ -57,7 +57,7 @@ class Online:
         check_range(start, end)
         check_limit(limit)
         query = self._of(connection, source)
-        time, order = query.source.time, query.source.order
+        order = query.source.order
         listing = f"{source} {order} {newest_first}"
         position = None if cursor is None else cursors.decode(listing, cursor, len(order))
         fixed = matching(connection, query, where)
@@ -65,17 +65,13 @@ class Online:
             fixed.append(rendered(connection, query.beyond(position, newest_first)))
 
         def statement(boundary: datetime | None) -> str:
-            behind = "false"
-            if position and boundary:
-                behind = (
-                    f"{time.literal(position[0]).as_string()} < {time.at(boundary).as_string()}"
-                )
+            overtaken = query.overtaken(position, boundary) if position and boundary else "false"
             conditions = [*fixed, *between(query, start or boundary, end)]
-            return query.page(conditions, behind, newest_first, limit + 1, whole=True)
+            return query.page(conditions, limit + 1, descending=newest_first, overtaken=overtaken)
 
         window, names, rows = self._read(connection, query, statement, start, end)
         rows, following = _cut(rows, limit, listing)
-        items = [dict(zip(names[3:], row[3:], strict=True)) for row in rows]
+        items = [dict(zip(names[RECORD], row[RECORD], strict=True)) for row in rows]
         return Page.model_construct(items=items, next_cursor=following, retention=window)
 
     def timeline(
@@ -124,9 +120,11 @@ class Online:
 
         window, _, rows = self._read(connection, query, statement, start, end)
         groups = [
-            Group(value=row[2], total=row[3], pending=row[4]) for row in rows if by and row[3]
+            Group(value=value, total=total, pending=pending)
+            for _, _, value, total, pending, _, _ in rows
+            if by and total
         ]
-        total, pending = rows[0][5:]
+        *_, total, pending = rows[0]
         return Overview(total=total or 0, pending=pending or 0, groups=groups, retention=window)
 
     def pending(
@@ -150,14 +148,14 @@ class Online:
 
         def statement(boundary: datetime | None) -> str:
             before = between(query, None, boundary) if boundary else ["false"]
-            return query.page([*fixed, *before], "false", False, limit + 1, whole=not keys_only)
+            return query.page([*fixed, *before], limit + 1, whole=not keys_only)
 
         def item(row: tuple[Any, ...]) -> PendingRow:
-            texts, instant = json.loads(row[2]), None
+            texts, instant = json.loads(row[POSITION]), None
             with suppress(ValueError, ArithmeticError):
                 instant = query.source.time.instant(texts[0])
             key = {name: texts[order.index(name)] for name in query.source.root.schema.key}
-            content = None if keys_only else dict(zip(names[3:], row[3:], strict=True))
+            content = None if keys_only else dict(zip(names[RECORD], row[RECORD], strict=True))
             return PendingRow(time=instant, key=key, row=content)
 
         window, names, rows = self._read(connection, query, statement)
@@ -187,9 +185,9 @@ class Online:
         while True:
             result = _select(connection, query, statement(assumed))
             rows = result.fetchall()
-            if rows[0][0] is None:
+            if rows[0][WINDOW] is None:
                 raise ConfigError(f"The ledger does not know {name}. Run `retention setup`.")
-            window = Window.model_validate_json(rows[0][0])
+            window = Window.model_validate_json(rows[0][WINDOW])
             # In UTC: Python compares two times of one zone by the wall clock.
             boundary = window.online_from and window.online_from.astimezone(UTC)
             self._last_seen[name] = boundary
@@ -198,7 +196,7 @@ class Online:
             if boundary == assumed:
                 break
             assumed = boundary
-        if rows[0][1]:
+        if rows[0][OVERTAKEN]:
             raise Archived(name, window)
         return window, [column.name for column in result.description or ()], rows
 
@@ -215,5 +213,5 @@ def _select(connection: Connection, query: Statements, statement: str) -> psycop
 def _cut(rows: list[Any], limit: int, listing: str) -> tuple[list[Any], str | None]:
     """The page, and a cursor if the one extra row that we asked for came."""
     if len(rows) > limit:
-        return rows[:limit], cursors.encode(listing, json.loads(rows[limit - 1][2]))
-    return (rows if json.loads(rows[0][2])[0] is not None else []), None
+        return rows[:limit], cursors.encode(listing, json.loads(rows[limit - 1][POSITION]))
+    return (rows if json.loads(rows[0][POSITION])[0] is not None else []), None

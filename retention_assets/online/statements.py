@@ -4,6 +4,7 @@ What never changes is rendered once: composing it for every page would cost as m
 """
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from psycopg.sql import SQL, Composable, Identifier
@@ -12,6 +13,10 @@ from retention_assets.online.errors import InvalidQuery
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import use_search_path
 from retention_assets.postgres.source import Source, Table
+from retention_assets.schema import Column
+
+# Where things stand in a result's rows. Every statement starts with the first two.
+WINDOW, OVERTAKEN, POSITION, RECORD = 0, 1, 2, slice(3, None)
 
 _WINDOW = """(select row_to_json(w)::text from (
     select online_from, archived_before, timezone from {ledger}.retention_window
@@ -19,7 +24,7 @@ _WINDOW = """(select row_to_json(w)::text from (
 
 # The outer join keeps the window when no row matches.
 _PAGE = """
-select {window}, {behind}, array_to_json(array[{position}])::text {columns}
+select {window}, {overtaken}, array_to_json(array[{position}])::text {columns}
 from (select) one left join (
     select {inner} from {table} where {conditions} order by {order} limit {limit}
 ) "rows 0" on true order by {outer_order}"""
@@ -58,13 +63,19 @@ class Statements:
         }
 
     def page(
-        self, conditions: Sequence[str], behind: str, descending: bool, limit: int, whole: bool
+        self,
+        conditions: Sequence[str],
+        limit: int,
+        *,
+        descending: bool = False,
+        overtaken: str = "false",
+        whole: bool = True,
     ) -> str:
-        """Each row is the window, `behind`, the row's position and, if `whole`, its columns."""
+        """Each row is the window, `overtaken`, the row's position and, if `whole`, its columns."""
         order = [f"{name} desc" if descending else name for name in self._order]
         return _PAGE.format(
             window=self.window,
-            behind=behind,
+            overtaken=overtaken,
             position=self._position,
             columns=f", {self._record}" if whole else "",
             inner="*" if whole else ", ".join(self._order),
@@ -100,6 +111,11 @@ class Statements:
             position=joined([time, *(compose("{text}", text=text) for text in position[1:])]),
         )
 
+    def overtaken(self, position: Sequence[str], boundary: datetime) -> str:
+        """True if a purge has passed the cursor."""
+        time = self.source.time
+        return f"{_text(time.literal(position[0]))} < {_text(time.at(boundary))}"
+
     def matching(self, where: Mapping[str, Any]) -> Composable:
         """The conditions on one child must all hold for one and the same of its rows."""
         wanted = [(*self._find(name), value) for name, value in where.items()]
@@ -124,7 +140,7 @@ class Statements:
 
         return all_of(of(self.source.root, self.source.root.sql))
 
-    def _find(self, name: str) -> tuple[Table, Any]:
+    def _find(self, name: str) -> tuple[Table, Column]:
         if name not in self._names:
             raise InvalidQuery(
                 f"{self.source.name} has no column {name!r}. "
