@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from retention_assets.config import Config
 from retention_assets.config.values import Secret
-from retention_assets.engine.advice.findings import Finding, advice, attempt, problem
+from retention_assets.engine.advice.findings import Finding, advice, findings_of, problem
 from retention_assets.engine.advice.source_checks import examine_source
 from retention_assets.engine.context import Context
 from retention_assets.errors import ConfigError, RetentionError
@@ -27,7 +27,7 @@ def examine(config: Config) -> Iterator[Finding]:
     with Context(config, register=False) as context:
         if (yield from _connects("database.url", context.database)):
             yield from _database(context)
-        yield from attempt("store", lambda: _store(context), "")
+        yield from findings_of("store", lambda: _store(context), "")
 
 
 def _unset_variables(place: str, value: object) -> Iterator[Finding]:
@@ -67,10 +67,10 @@ def _database(context: Context) -> Iterator[Finding]:
             "`retention setup --grants` prints the SQL.",
         )
     has_ledger = yield from _ledger(context)
-    yield from attempt("standbys", lambda: _standbys(context), "none is connected")
+    yield from findings_of("standbys", lambda: _standbys(context), "none is connected")
     if audit_sql := config.purge.audit_sql:
         ledger = context.ledger(next(iter(config.sources)))
-        yield from attempt(
+        yield from findings_of(
             "audit_sql", lambda: check_audit_sql(ledger, context.today(), audit_sql), "it can run"
         )
     for name in config.sources:

@@ -28,14 +28,14 @@ def problem(subject: str, cause: object) -> Finding:
     return Finding(subject, str(cause), "problem", status)
 
 
-Check = Callable[[], Iterable[Finding] | None]
+Examination = Callable[[], Iterable[Finding] | None]
 
 
-def attempt(subject: str, check: Check, all_well: str) -> Iterator[Finding]:
-    """A check's findings, with an error as one more, so that the next check still runs."""
+def findings_of(subject: str, examination: Examination, all_well: str) -> Iterator[Finding]:
+    """An error becomes one more finding, so that the next examination still runs."""
     found: list[Finding] = []
     try:
-        found += check() or ()
+        found += examination() or ()
     except RetentionError as error:
         found.append(problem(subject, error))
     yield from found or [Finding(subject, all_well)]

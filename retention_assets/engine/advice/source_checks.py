@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from psycopg.sql import SQL, Composable
 
-from retention_assets.engine.advice.findings import Check, Finding, advice, attempt, problem
+from retention_assets.engine.advice.findings import (
+    Examination,
+    Finding,
+    advice,
+    findings_of,
+    problem,
+)
 from retention_assets.engine.context import Context, Inspection
 from retention_assets.engine.purge.preflight import check_purger
 from retention_assets.engine.strays import describe_strays
@@ -34,8 +40,8 @@ def examine_source(
     yield Finding(f"{name}: tables", ", ".join(table.label for table in tables))
     checks = _Checks(context, inspection)
 
-    def run(topic: str, check: Check, all_well: str) -> list[Finding]:
-        return list(attempt(f"{name}: {topic}", check, all_well))
+    def run(topic: str, examination: Examination, all_well: str) -> list[Finding]:
+        return list(findings_of(f"{name}: {topic}", examination, all_well))
 
     yield from run("indexes", checks.indexes, "the time column and each join have one")
     yield from run("deletes", checks.hazards, "no foreign key, trigger or rule is in the way")
