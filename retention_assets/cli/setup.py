@@ -31,7 +31,7 @@ def setup(
     """Create or migrate the ledger and the SQL guard. Safe to run again."""
     from retention_assets.engine.context import Context
     from retention_assets.engine.setup import set_up
-    from retention_assets.postgres.grants.script import Roles, grants_script
+    from retention_assets.postgres.grants import Roles, grants_script
 
     if grants and moved:
         raise typer.BadParameter("--grants changes nothing, so give --moved by itself.")

@@ -17,7 +17,7 @@ from retention_assets.demo import data
 from retention_assets.engine.holds import add_hold, list_holds, release_hold
 from retention_assets.errors import ConfigError
 from retention_assets.online import Archived, Online
-from retention_assets.postgres.grants.script import Roles, grants_script
+from retention_assets.postgres.grants import Roles, grants_script
 from retention_assets.postgres.ledger.installation import TABLES
 from retention_assets.postgres.replicas import replicas
 from retention_assets.store.probe import probe
