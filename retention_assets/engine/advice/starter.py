@@ -15,7 +15,7 @@ from retention_assets.errors import ConfigError
 from retention_assets.postgres.catalog.relations import find_table, read_relation
 from retention_assets.postgres.database import Database, Transaction
 from retention_assets.postgres.suggest.rules import rule_candidates
-from retention_assets.postgres.suggest.tables import Family, Likely, families, likely_sources
+from retention_assets.postgres.suggest.tables import Likely, Tree, likely_sources, trees
 from retention_assets.postgres.suggest.time import first_day, time_candidates
 
 VARIABLE = "DATABASE_URL"
@@ -32,11 +32,11 @@ def list_likely(url: str | None) -> list[Likely]:
 
 
 def write_starter(file: Path, url: str | None, tables: list[str], zone: str) -> list[str]:
-    """Returns what the user has still to do before the file can be used."""
+    """Returns what the user has still to fill in or check."""
     with _reading(url) as transaction:
         oids = dict.fromkeys(find_table(transaction, table) for table in tables)
         roots = [read_relation(transaction, oid) for oid in oids]
-        drafts = [_draft(transaction, family, zone) for family in families(transaction, roots)]
+        drafts = [_draft(transaction, tree, zone) for tree in trees(transaction, roots)]
     setting, to_do = _url_setting(url)
     text = starter_text(setting, zone, last_complete_day(datetime.now(UTC), zone), drafts)
     try:
@@ -49,6 +49,8 @@ def write_starter(file: Path, url: str | None, tables: list[str], zone: str) -> 
     for number, line in enumerate(text.splitlines(), 1):
         if blank := re.match(r" +(\w+): +# FILL IN", line):
             to_do.append(f"Fill in {blank[1]} on line {number}.")
+        elif re.match(r" {4}final_when:", line):
+            to_do.append(f"Check final_when on line {number}: only rows that meet it are purged.")
     return to_do
 
 
@@ -56,18 +58,17 @@ def write_starter(file: Path, url: str | None, tables: list[str], zone: str) -> 
 def _reading(url: str | None) -> Iterator[Transaction]:
     if not (url or os.environ.get(VARIABLE)):
         raise ConfigError(f"Name the database with --database-url, or export {VARIABLE}.")
-    # Unvalidated: connecting checks the URL, with an error that does not quote it.
-    secret = Secret.model_construct(value=url) if url else Secret(env=VARIABLE)
+    secret = Secret.of(url) if url else Secret(env=VARIABLE)
     database = Database(secret, Limits(), "--database-url" if url else VARIABLE)
     with closing(database), database.transaction("read") as transaction:
         yield transaction
 
 
-def _draft(transaction: Transaction, family: Family, zone: str) -> Draft:
-    relation = family.relation
+def _draft(transaction: Transaction, tree: Tree, zone: str) -> Draft:
+    relation = tree.relation
     times = time_candidates(transaction, relation)
     first = first_day(transaction, relation, times[0], zone) if times else None
-    return Draft(family, times, first, list(rule_candidates(transaction, relation)))
+    return Draft(tree, times, first, list(rule_candidates(transaction, relation)))
 
 
 def _url_setting(url: str | None) -> tuple[str, list[str]]:
