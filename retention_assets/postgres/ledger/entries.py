@@ -15,15 +15,27 @@ from retention_assets.schema import SCHEMA_VERSION
 State = Literal["missing", "archived", "purging", "purged"]
 Step = Literal["archive", "gate", "purge"]
 
-_ENTRIES = """
-select r.*, coalesce(c.purged, 0) as purged_count, coalesce(c.current, 0) as purged_of_revision,
-       (select string_agg(reason, '; ' order by id) from {ledger}.tb_log_archive_hold
-        where {mine} and archive_date = r.archive_date and released_at is null) as hold
-from {ledger}.tb_log_archive_run r, lateral (
+RETURNS = """
+select archive_date, split_part(reason, ' ', 2)::int8 as records,
+       split_part(reason, ' ', 6)::int as after_revision
+from {ledger}.tb_log_archive_hold
+where {mine} and released_at = created_at and reason ~ '^restored [0-9]+ records after revision '"""
+"""Reads what returns.py writes."""
+
+_ENTRIES = f"""
+with back as (
+    select archive_date, sum(records)::int8 as records
+    from ({RETURNS}) each join {{ledger}}.tb_log_archive_run using (archive_date)
+    where {{mine}} and schema_version = {{version}} and after_revision < revision group by 1)
+select r.*, coalesce(c.purged, 0) - coalesce(back.records, 0) as purged_count,
+       coalesce(c.current, 0) as purged_of_revision,
+       (select string_agg(reason, '; ' order by id) from {{ledger}}.tb_log_archive_hold
+        where {{mine}} and archive_date = r.archive_date and released_at is null) as hold
+from {{ledger}}.tb_log_archive_run r left join back using (archive_date), lateral (
     select sum(deleted[1])::int8 as purged,
            sum(deleted[1]) filter (where manifest_key = r.manifest_key)::int8 as current
-    from {ledger}.tb_log_archive_checkpoint where {mine} and archive_date = r.archive_date) c
-where {mine} and schema_version = {version} and {which} order by archive_date"""
+    from {{ledger}}.tb_log_archive_checkpoint where {{mine}} and archive_date = r.archive_date) c
+where {{mine}} and schema_version = {{version}} and {{which}} order by archive_date"""
 
 _SAVE = """
 insert into {ledger}.tb_log_archive_run (source, instance_id, schema_version, archive_date, {names})
@@ -72,6 +84,7 @@ class Entry:
     purged_at: datetime | None = None
     verified_at: datetime | None = None
     purged_count: int = 0
+    """Less those that were restored, once a revision has found them online again."""
     purged_of_revision: int = 0
     hold: str | None = None
     """The reasons of the holds on this day."""
@@ -80,6 +93,11 @@ class Entry:
     def day_count(self) -> int:
         """The newest revision is not the whole day: add what was purged before it."""
         return self.record_count + self.purged_count - self.purged_of_revision
+
+    @property
+    def revision_purged(self) -> bool:
+        """Whether a row may have been purged on the strength of the newest revision."""
+        return self.adopted or self.purged_of_revision > 0
 
     @property
     def deletable_count(self) -> int:
