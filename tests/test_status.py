@@ -7,8 +7,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
 from retention_assets.cli.main import app
-from retention_assets.engine.holds import add_hold
-from retention_assets.errors import ConfigError
+from retention_assets.engine.holds import add_hold, release_hold
+from retention_assets.errors import ConfigError, DatabaseError
+from tests.restore.support import add_late_row, restore, run
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
 from tests.support.tamper import flip_byte
 
@@ -103,6 +104,51 @@ def test_a_day_counts_whole_after_a_later_revision_and_vanished_rows_show(site):
     assert (first["revision"], first["state"]) == (2, "purged")
     assert first["records"] == {"archived": 10, "purged": 10, "pending": 0, "vanished": 0}
     assert second["records"]["vanished"] == 3
+
+
+def counts(site):
+    records = facts(site)["records"]
+    return records["archived"], records["purged"]
+
+
+def purge_again(site):
+    with site.context() as context:
+        release_hold(context, "log", DAY1, DAY3)
+    run(site)
+    assert site.value("select count(*) from log where at < %s", at(TODAY, 0)) == 0
+
+
+def test_records_that_are_restored_and_purged_again_count_once(site):
+    run(site.install_log(rows=25))
+    add_late_row(site)
+    run(site)
+    for _ in range(2):
+        restore(site, into=None)
+        site.sql("delete from log where id < 5")
+        restore(site, into=None)
+        assert counts(site) == (26, 26)
+        run(site)
+        assert counts(site) == (26, 0)
+        assert [hold["reason"] for hold in facts(site)["holds"]] == ["restored"]
+        purge_again(site)
+        assert counts(site) == (26, 26)
+
+
+def test_a_restore_counts_only_the_purged_records_that_it_did_bring_back(site):
+    site.configure(limits={"workers": 1}).install_log(rows=28).archive()
+    site.sql("delete from log where id > 25")
+    run(site)
+    site.sql("alter table log add constraint early check (id <= 20)")
+    with pytest.raises(DatabaseError):
+        restore(site, into=None)
+    assert site.ids() == list(range(1, 21))
+    purge_again(site)
+    assert counts(site) == (25, 25)
+
+    site.sql("alter table log drop constraint early")
+    restore(site, into=None)
+    purge_again(site)
+    assert counts(site) == (28, 28)
 
 
 def test_before_the_first_run_a_missing_day_blocks_and_the_archive_is_infinitely_old(site):

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from retention_assets.cli.options import ConfigFile, FirstDay, LastDay, OneSource, read_config
+from retention_assets.engine.reading.reused_keys import ReusedKeys
 from retention_assets.errors import ConfigError
 
 
@@ -25,6 +26,9 @@ def restore(
     revision: Annotated[
         int | None, typer.Option(metavar="N", help="With --into and one day: just this revision.")
     ] = None,
+    reused_keys: Annotated[
+        ReusedKeys, typer.Option(help="What to keep if a purged record's key was used again.")
+    ] = ReusedKeys.REFUSE,
     config: ConfigFile = None,
 ) -> None:
     """Bring archived rows back from the store. It is safe to run again."""
@@ -42,13 +46,13 @@ def restore(
             into=into,
             skip_damaged=skip_damaged,
             only_revision=revision,
+            reused_keys=reused_keys,
         )
     rows = ", ".join(f"{count:,} rows into {table}" for table, count in done.inserted.items())
     print(f"{source} {first} to {last}  restored {rows} ({done.seconds:.1f} s)")
     if done.passed_over:
         rows = ", ".join(f"{count:,} rows of {table}" for table, count in done.passed_over.items())
         print(f"Already there, or superseded by a newer revision: {rows}.")
-        print("If keys were used again, restore each day, or each --revision, by itself.")
     if live:
         print("These days are on hold. `retention hold release` lets them be purged again.")
     if done.losses:

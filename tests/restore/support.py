@@ -2,9 +2,15 @@
 
 import hashlib
 import json
+from contextlib import contextmanager
 
+import duckdb
+import pandas as pd
+
+from retention_assets import read_archive
 from retention_assets.engine.outcomes import Failed
 from retention_assets.engine.reading.restore import restore as restore_range
+from tests.support.docs import example
 from tests.support.site import DAY1, DAY3, at, only
 
 FAMILY = {
@@ -50,6 +56,36 @@ def archive(site, **request):
 def restore(site, first=DAY1, last=DAY3, into="back", source="log", **options):
     with site.context() as context:
         return restore_range(context, source, first, last, into=into, **options)
+
+
+def read(site, first=DAY1, last=DAY3, **options):
+    return pd.concat(read_archive("log", first, last, site.file, **options), ignore_index=True)
+
+
+@contextmanager
+def duckdb_recipe(site, source="log"):
+    """A connection, and the documented SQL with this site's paths and names in it."""
+    recipe = example("docs/reading-archives.md", "sql")
+    names = {"'archive/": f"'{site.store}/", "2026-08-*": "*"}
+    if source == "log":
+        names |= {"integration": "log", "created_at": '"at"', "result": "state"}
+        names |= {"request: 'json'": "note: 'text'", "<> 'pending'": "= 'done'"}
+    for documented, ours in names.items():
+        recipe = recipe.replace(documented, ours)
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with duckdb.connect(config=offline) as duck:
+        yield duck, recipe
+
+
+def notes_three_ways(site):
+    """Each id and note, on which restore, the frames and the DuckDB recipe must agree."""
+    query = "select id, note from {} order by id"
+    restore(site)
+    restored = site.sql(query.format("back.log"))
+    assert sorted(read(site)[["id", "note"]].itertuples(index=False)) == restored
+    with duckdb_recipe(site) as (duck, recipe):
+        assert duck.execute(recipe).execute(query.format("log")).fetchall() == restored
+    return restored
 
 
 def add_late_row(site, day=DAY1):

@@ -8,7 +8,6 @@ import pytest
 from retention_assets.errors import ConfigError, DatabaseError, Refused
 from tests.restore.support import (
     add_late_row,
-    archive,
     family,
     flip_a_byte,
     install_family,
@@ -53,18 +52,6 @@ def test_each_key_comes_from_its_newest_revision_and_a_moved_child_comes_once(si
     assert moved == [(item, 2) for item in (11, 12, 21, 22, 31, 32)]
     assert site.sql("select distinct count(*) from back.tag group by item_id") == [(2,)]
     assert site.value("select count(*) from back.tag") == 100
-
-
-@pytest.mark.parametrize(("origin", "end"), [(DAY1, DAY2), (DAY2, DAY1)])
-@pytest.mark.parametrize("order", [(DAY1, DAY2), (DAY2, DAY1)])
-def test_a_row_that_moved_to_another_day_ends_as_its_newest_snapshot(site, origin, end, order):
-    site.install_log(rows=3, days=(origin,))
-    archive(site)
-    site.sql("update log set at = %s, note = 'moved' where id = 2", at(end))
-    archive(site)
-    for day in order:
-        restore(site, day, day)
-    assert site.texts("back.log") == site.texts()
 
 
 def test_a_restore_that_was_killed_can_be_run_again(site):

@@ -1,3 +1,4 @@
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -5,6 +6,7 @@ import pytest
 
 from retention_assets.engine.holds import list_holds, release_hold
 from retention_assets.errors import DatabaseError, Refused
+from retention_assets.postgres.grants import Roles, grants_script
 from tests.restore.support import archive, family, install_family, restore, run
 from tests.support.site import DAY1, DAY2, DAY3, at, until
 
@@ -25,6 +27,18 @@ def test_rows_come_back_and_stay_until_their_hold_is_released(site):
     assert family(site) == [[], [], []]
     restore(site)
     assert family(site, "back") == before
+
+
+def test_the_archivers_rights_and_insert_are_enough(site, postgres):
+    before = site.install_log(rows=3).texts()
+    run(site)
+    roles = Roles(*(f"role_{secrets.token_hex(4)}" for _ in range(3)))
+    with site.context() as context:
+        site.sql(grants_script(context.database, context.config, roles))
+    site.sql(f"grant insert on log to {roles.archiver}; alter role {roles.archiver} password 'pw'")
+    site.configure(database={"url": postgres.url_for(site.db.info.dbname, roles.archiver, "pw")})
+    restore(site, into=None)
+    assert site.texts() == before
 
 
 def test_an_online_record_and_its_children_are_left_as_they_are(site):

@@ -5,21 +5,16 @@ import subprocess
 from datetime import UTC, datetime
 from decimal import Decimal
 
-import duckdb
 import pandas as pd
 import pytest
 
 from retention_assets import read_archive
 from retention_assets.errors import ConfigError, Refused
-from tests.restore.support import archive, flip_a_byte, install_family, run
+from tests.restore.support import archive, duckdb_recipe, flip_a_byte, install_family, read, run
 from tests.support.docs import example
 from tests.support.site import DAY1, DAY2, DAY3, at
 
 PAGE = "docs/reading-archives.md"
-
-
-def read(site, first=DAY1, last=DAY3, **options):
-    return pd.concat(read_archive("log", first, last, site.file, **options), ignore_index=True)
 
 
 @pytest.fixture
@@ -52,9 +47,7 @@ def test_the_pandas_example_combines_revisions_without_a_database(site, revised,
 
 
 def test_the_duckdb_recipe_combines_revisions_and_ignores_debris(site, revised):
-    recipe = example(PAGE, "sql").replace("'archive/", f"'{site.store}/").replace("2026-08-*", "*")
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with duckdb.connect(config=offline) as duck:
+    with duckdb_recipe(site, "integration") as (duck, recipe):
         assert duck.execute(recipe).fetchall() == [("failure", 7), ("pending", 1), ("success", 42)]
         found = duck.execute("select id, result from integration order by id").fetchall()
     assert found == sorted(revised.items())

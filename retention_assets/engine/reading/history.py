@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date
 from functools import partial
-from itertools import accumulate
 
 from retention_assets.days import days_between, require_range
 from retention_assets.engine.context import Context
@@ -51,6 +50,8 @@ class DayVerified:
     revisions: tuple[Revision, ...]
     """The sound ones, oldest first."""
     findings: tuple[Finding, ...]
+    replaced: frozenset[str]
+    """The names of those that a later revision follows, with no row purged in between."""
 
 
 def check_range(
@@ -120,8 +121,9 @@ def check_day(
         elif (found := loaded[name].manifest_sha256) != link.sha256:
             damage[name] = Mismatch(f"manifest SHA-256 according to {link.by}", link.sha256, found)
 
+    replaced = frozenset(name for name, purged in purged_under.items() if not purged)
     findings = [
-        Finding(m.subject, m.expected, m.found, name, not purged_under.get(name, True))
+        Finding(m.subject, m.expected, m.found, name, name in replaced)
         for name, m in sorted(damage.items())
     ]
     if not numbers:
@@ -130,7 +132,7 @@ def check_day(
         present = ", ".join(map(str, sorted(numbers)))
         findings.append(Finding("revisions", f"1 to {max(numbers)}", f"a trace of {present} only"))
     sound = tuple(revision for name, revision in loaded.items() if name not in damage)
-    return DayVerified(source, day, sound, tuple(findings))
+    return DayVerified(source, day, sound, tuple(findings), replaced)
 
 
 def _read(shelf: Shelf, key: RevisionKey, loaded: dict[str, Revision], digests: bool) -> None:
@@ -174,14 +176,3 @@ def require_whole(days: Iterable[DayVerified], skip_damaged: bool) -> list[str]:
         shown = [*losses[:_FINDINGS_SHOWN], *[f"and {more} more"] * (more > 0)]
         raise Refused("\n  ".join(["The archive is not whole:", *shown]) + _ADVICE)
     return losses
-
-
-def newest_first(days: Iterable[DayVerified]) -> list[Revision]:
-    """The order in which revisions win a key: within a day by name, across days by snapshot."""
-    ranked: list[tuple[datetime, Revision]] = []
-    for day in days:
-        # A clock that was set back must not let a revision lose to its own predecessor.
-        clock = accumulate((each.manifest.snapshot_at for each in day.revisions), max)
-        ranked += zip(clock, day.revisions, strict=True)
-    ranked.sort(key=lambda pair: (pair[0], pair[1].key), reverse=True)
-    return [revision for _, revision in ranked]

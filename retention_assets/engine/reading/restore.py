@@ -1,6 +1,6 @@
 """Brings a range of days back from the store, into new tables or into the live ones.
 
-Revisions load newest first, and a record goes in, with its children, only if its key is absent.
+Revisions load winners first, and a record goes in, with its children, only if its key is absent.
 That one rule combines revisions, spares online rows, and lets a restore be run again.
 """
 
@@ -16,16 +16,17 @@ from retention_assets.engine.context import Context
 from retention_assets.engine.gate.stored import read_blocks
 from retention_assets.engine.holds import add_hold
 from retention_assets.engine.parallel import in_order
-from retention_assets.engine.reading.history import check_range, newest_first, require_whole
-from retention_assets.engine.reading.verify import ledger_entries
+from retention_assets.engine.reading.restore_plan import Plan, plan_restore
+from retention_assets.engine.reading.reused_keys import ReusedKeys, refusal
 from retention_assets.engine.step import with_retries
-from retention_assets.errors import ConfigError, DatabaseError, Refused, Unavailable
+from retention_assets.errors import ConfigError, DatabaseError, Unavailable
+from retention_assets.postgres.ledger.returns import Returns
 from retention_assets.postgres.restoring.create import Copies
 from retention_assets.postgres.restoring.destination import Destination, exclusively
 from retention_assets.postgres.restoring.live import live_destination
-from retention_assets.postgres.restoring.load import Loader
+from retention_assets.postgres.restoring.load import KeyTaken, Loader
 from retention_assets.store.keys import RevisionKey
-from retention_assets.store.manifest import Block
+from retention_assets.store.manifest import Block, Manifest
 from retention_assets.store.revisions import Revision
 
 log = logging.getLogger(__name__)
@@ -55,67 +56,42 @@ def restore(
     into: str | None,
     skip_damaged: bool = False,
     only_revision: int | None = None,
+    reused_keys: str = ReusedKeys.REFUSE,
 ) -> Restored:
-    """`into` names a schema for new tables. None means the live tables.
-
-    `only_revision` reaches records that a later revision hides, because their key came back.
-    """
+    """`into` names a schema for new tables. None means the live tables."""
+    began, choice = time.monotonic(), ReusedKeys(reused_keys)
     if only_revision is not None and (into is None or first != last):
         raise ConfigError("--revision takes one day and --into, with a schema of its own.")
-    began, database = time.monotonic(), context.database
+    if choice == ReusedKeys.ALL and into is None:
+        raise ConfigError("The live tables take each key once. Give --reused-keys all an --into.")
     context.config.source(source)
-    copies = None if into is None else Copies(database, context.config, source, into)
-    with exclusively(database, source, into):
+    copies = None if into is None else Copies(context.database, context.config, source, into)
+    with exclusively(context.database, source, into):
         if copies:
             # Its tables may have to be filled afresh, and must lose no day.
             earlier = stretches(day for day in copies.days() if not first <= day <= last)
-            revisions, losses = _plan(context, source, [(first, last), *earlier], skip_damaged)
+            plan = plan_restore(context, source, [(first, last), *earlier], skip_damaged)
             if only_revision is not None:
-                revisions = _numbered(revisions, first, only_revision)
-            destination = copies.prepare(
-                [each.manifest for each in revisions], [(r.key.day, r.key.name) for r in revisions]
-            )
+                plan = plan.only(first, only_revision)
+            names = [(revision.key.day, revision.key.name) for revision in plan.revisions]
+            destination = copies.prepare(plan.manifests, names, unique=choice != ReusedKeys.ALL)
         else:
-            revisions, losses, destination = _hold(context, source, first, last, skip_damaged)
+            plan, destination = _hold(context, source, first, last, skip_damaged)
         for note in destination.notes:
             log.warning("%s: %s", source, note)
         inserted = Counter(dict.fromkeys((t.label for t in destination.tables.values()), 0))
-        for n, revision in enumerate(r for r in revisions if r.manifest.record_count):
-            _load(context, destination, revision, inserted, empty=destination.empty and n == 0)
-    passed_over = dict(_archived(destination, revisions) - inserted)
+        for n, revision in enumerate(r for r in plan.revisions if r.manifest.record_count):
+            guarded = choice != ReusedKeys.NEWEST and revision.key in plan.purged
+            empty = destination.empty and n == 0
+            inserted.update(_load(context, destination, revision, guarded=guarded, empty=empty))
+    passed_over = dict(_archived(destination, plan.manifests) - inserted)
     seconds = time.monotonic() - began
-    return Restored(dict(inserted), passed_over, destination.notes, tuple(losses), seconds)
-
-
-def _plan(
-    context: Context, source: str, ranges: list[tuple[date, date]], skip_damaged: bool
-) -> tuple[list[Revision], list[str]]:
-    """The verified revisions in the order in which they load, and the damage that was skipped."""
-    entries = ledger_entries(context, source)
-    days = [
-        day
-        for first, last in ranges
-        for day in check_range(context, source, first, last, entries, block_digests=True)
-    ]
-    losses, revisions = require_whole(days, skip_damaged), newest_first(days)
-    if not revisions:
-        first, last = ranges[0]
-        kind = Refused if losses else ConfigError
-        raise kind(f"The store has nothing to restore for {source} from {first} to {last}.")
-    return revisions, losses
-
-
-def _numbered(revisions: list[Revision], day: date, number: int) -> list[Revision]:
-    if any(revision.key.day != day for revision in revisions):
-        raise ConfigError("That schema holds other days. Give --revision a schema of its own.")
-    if found := [revision for revision in revisions if revision.key.revision == number]:
-        return found
-    raise ConfigError(f"{day} has no revision {number}; its newest is {revisions[0].key.revision}.")
+    return Restored(dict(inserted), passed_over, destination.notes, plan.losses, seconds)
 
 
 def _hold(
     context: Context, source: str, first: date, last: date, skip_damaged: bool
-) -> tuple[list[Revision], list[str], Destination]:
+) -> tuple[Plan, Destination]:
     """Plans a live restore and holds its days. One that is refused leaves no hold."""
 
     def listing() -> list[RevisionKey]:
@@ -124,19 +100,18 @@ def _hold(
 
     while True:
         before = listing()
-        revisions, losses = _plan(context, source, [(first, last)], skip_damaged)
-        definitions = [revision.manifest for revision in revisions]
-        live = live_destination(context.database, context.inspect(source).source, definitions)
-        days = [revision.key.day for revision in revisions]
+        plan = plan_restore(context, source, [(first, last)], skip_damaged)
+        live = live_destination(context.database, context.inspect(source).source, plan.manifests)
+        days = [revision.key.day for revision in plan.revisions]
         add_hold(context, source, min(days), max(days), HOLD_REASON)
         # Otherwise a run may have purged a newer version of a record than the one we would load.
         if listing() == before:
-            return revisions, losses, live
+            return plan, live
 
 
-def _archived(destination: Destination, revisions: list[Revision]) -> Counter[str]:
+def _archived(destination: Destination, manifests: list[Manifest]) -> Counter[str]:
     rows: Counter[str] = Counter()
-    for manifest in (revision.manifest for revision in revisions):
+    for manifest in manifests:
         for table in manifest.tables:
             if target := destination.target(table):
                 rows[target.label] += manifest.child_counts.get(table.path, manifest.record_count)
@@ -144,21 +119,26 @@ def _archived(destination: Destination, revisions: list[Revision]) -> Counter[st
 
 
 def _load(
-    context: Context,
-    destination: Destination,
-    revision: Revision,
-    inserted: Counter[str],
-    empty: bool,
-) -> None:
-    """A revision has each key once, so its blocks can go in side by side."""
-    subject = f"{revision.manifest.source} {revision.key.day}"
-    loader = Loader(context.database, destination, revision.manifest)
+    context: Context, destination: Destination, revision: Revision, *, guarded: bool, empty: bool
+) -> Counter[str]:
+    """A revision has each key once, so its blocks can go in side by side.
 
-    def load(block: tuple[Block, bytes]) -> dict[str, int]:
-        return loader.load(block[1], empty=empty) if block[0].records else {}
+    If `guarded`, none of its final records may be hidden by another record with the same key.
+    """
+    manifest, inserted = revision.manifest, Counter[str]()
+    subject = f"{manifest.source} {revision.key.day}"
 
     def load_all() -> None:
         nonlocal empty
+        ledger = context.ledger(manifest.source)
+        returns = Returns(ledger, revision.key.day) if destination.live else None
+        loader = Loader(context.database, destination, manifest, returns)
+
+        def load(stored: tuple[Block, bytes]) -> dict[str, int]:
+            block, lines = stored
+            purged = block.final_counts[0] if guarded else 0
+            return loader.load(lines, purged=purged, empty=empty) if block.records else {}
+
         try:
             with (
                 closing(read_blocks(context.store, revision)) as blocks,
@@ -171,6 +151,9 @@ def _load(
 
     try:
         with_retries(context, subject, load_all)
+    except KeyTaken as taken:
+        every = "--into SCHEMA " * destination.live + "--reused-keys all"
+        raise refusal(manifest, taken.table, every, "--reused-keys newest") from None
     except DatabaseError as error:
         if isinstance(error, Unavailable):
             raise
@@ -180,3 +163,4 @@ def _load(
             f"Remove the cause and run the restore again.{advice}",
             error.sqlstate,
         ) from None
+    return inserted

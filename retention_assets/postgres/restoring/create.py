@@ -48,9 +48,9 @@ class Copies:
         return {date.fromisoformat(name.partition("/")[0]) for name in revisions}
 
     def prepare(
-        self, definitions: Sequence[Definition], revisions: Sequence[tuple[date, str]]
+        self, definitions: Sequence[Definition], revisions: Sequence[tuple[date, str]], unique: bool
     ) -> Destination:
-        """Both are newest first. Rows stay only if no revision that outranks them has come."""
+        """Both are winners first. Rows stay only if no revision that outranks them has come."""
         plan = [f"{day}/{name}" for day, name in revisions]
         with self._database.transaction() as transaction:
             present, live = self._relations(transaction), self._live_tables(transaction)
@@ -65,7 +65,7 @@ class Copies:
                 archived: self._target(names[archived], each, types, notes)
                 for archived, each in versions.items()
             }
-            creates = joined(map(_create, tables.values()), ";\n")
+            creates = joined((_create(target, unique) for target in tables.values()), ";\n")
             layout = hashlib.sha256(creates.as_string().encode()).hexdigest()[:16]
             old_layout, old_plan = self._recorded(present)
             unchanged = (old_layout, old_plan) == (layout, plan)
@@ -85,7 +85,9 @@ class Copies:
             for position, target in enumerate(tables.values()):
                 text = self._mark + ("" if position else json.dumps([layout, plan]))
                 transaction.raw(compose("comment on table {t} is {c}", t=target.sql, c=text))
-        return Destination(tables, types, types.namespaces, tuple(notes), live=False, empty=empty)
+        return Destination(
+            tables, types, types.namespaces, tuple(notes), live=False, empty=empty, unique=unique
+        )
 
     def _relations(self, transaction: Transaction) -> dict[str, Any]:
         return {row.name: row for row in transaction.rows(compose(_RELATIONS, schema=self._schema))}
@@ -179,8 +181,12 @@ def _common_type(names: frozenset[str], column: Column, types: TypeNames) -> Com
     return SQL("numeric") if unsized <= {"numeric", *_INTEGERS} else None
 
 
-def _create(target: Target) -> Composable:
-    parts = [joined([Identifier(name), slot.type], " ") for name, slot in target.slots.items()]
-    if target.key:
-        parts.append(compose("primary key ({key})", key=joined(map(Identifier, target.key))))
-    return compose("create table {table} ({parts})", table=target.sql, parts=joined(parts))
+def _create(target: Target, unique: bool) -> Composable:
+    template = "create table {table} ({columns})"
+    if target.key and unique:
+        template = "create table {table} ({columns}, primary key ({key}))"
+    elif target.key:
+        template += "; create index on {table} ({key})"
+    columns = (joined([Identifier(name), slot.type], " ") for name, slot in target.slots.items())
+    key = joined(map(Identifier, target.key))
+    return compose(template, table=target.sql, columns=joined(columns), key=key)

@@ -44,6 +44,8 @@ class Destination:
     notes: tuple[str, ...]
     live: bool
     empty: bool = False
+    unique: bool = True
+    """False if several records may have one key."""
 
     def target(self, table: TableSchema) -> Target | None:
         return self.tables.get((table.namespace, table.name))
