@@ -63,7 +63,8 @@ def test_only_the_ledger_knows_that_the_day_that_a_row_left_is_not_purged(site, 
     empty = new_site()
     with pytest.raises(Refused, match="--reused-keys newest"):
         restore(empty)
-    restore(empty, reused_keys="newest")
+    archive(site, first=DAY1, last=DAY1)
+    restore(empty)
     assert empty.texts("back.log") == site.texts()
 
 

@@ -29,6 +29,6 @@ def refusal(manifest: "Manifest", table: str, every: str, newest: str) -> Refuse
         f"{manifest.source} {manifest.archive_date}: revision {manifest.revision} has rows of "
         f"{table} that may have been purged, and whose keys now belong to other records. "
         "Reading stopped there, and the archive is unharmed.\n"
-        f"If keys were used again, as after a sequence reset, {every} keeps every record. If "
-        f"the same rows were only moved, or the earlier ones are not wanted, use {newest}."
+        f"If keys were used again, as after a sequence reset, {every} keeps every record. If rows "
+        f"only moved, archive the day that they left again, or let the newer win with {newest}."
     )
