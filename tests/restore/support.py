@@ -92,12 +92,6 @@ def add_late_row(site, day=DAY1):
     site.sql("insert into log (at, note) values (%s, 'late')", at(day, 20))
 
 
-def flip_a_byte(path):
-    content = bytearray(path.read_bytes())
-    content[len(content) // 2] ^= 1
-    path.write_bytes(content)
-
-
 def reseal(path, edit):
     """Edits a manifest, and gives it the checksum that goes with the edit."""
     fields = json.loads(path.read_bytes())

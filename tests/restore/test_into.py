@@ -9,13 +9,13 @@ from retention_assets.errors import ConfigError, DatabaseError, Refused
 from tests.restore.support import (
     add_late_row,
     family,
-    flip_a_byte,
     install_family,
     reseal,
     restore,
     run,
 )
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, until
+from tests.support.tamper import flip_byte
 
 
 def has_schema(site, name="back"):
@@ -133,7 +133,7 @@ def test_damage_stops_the_restore_before_anything_is_loaded_unless_skipped(site)
     site.install_log(rows=3, days=(DAY1, DAY2))
     run(site)
     restore(site, into="earlier")
-    flip_a_byte(site.files(DAY1, kind="jsonl.gz")[0])
+    flip_byte(site.files(DAY1, kind="jsonl.gz")[0])
     with pytest.raises(Refused, match=f"log {DAY1}: r000001"):
         restore(site)
     assert not has_schema(site)

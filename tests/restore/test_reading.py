@@ -10,9 +10,10 @@ import pytest
 
 from retention_assets import read_archive
 from retention_assets.errors import ConfigError, Refused
-from tests.restore.support import archive, duckdb_recipe, flip_a_byte, install_family, read, run
+from tests.restore.support import archive, duckdb_recipe, install_family, read, run
 from tests.support.docs import example
 from tests.support.site import DAY1, DAY2, DAY3, at
+from tests.support.tamper import flip_byte
 
 PAGE = "docs/reading-archives.md"
 
@@ -110,7 +111,7 @@ def test_frames_have_children_and_every_column_of_the_range(site):
 def test_damage_is_raised_before_the_first_frame_unless_skipped(site):
     site.install_log(rows=2, days=(DAY1, DAY2))
     run(site)
-    flip_a_byte(site.files(kind="jsonl.gz")[0])
+    flip_byte(site.files(kind="jsonl.gz")[0])
     with pytest.raises(Refused, match="not whole"):
         read_archive("log", DAY1, DAY3, site.config)
     assert read(site, skip_damaged=True)["id"].tolist() == [3, 4]

@@ -3,8 +3,9 @@ import shutil
 import pytest
 
 from retention_assets.engine.reading.verify import reverify_oldest, verify
-from tests.restore.support import add_late_row, archive, flip_a_byte, reseal, run
+from tests.restore.support import add_late_row, archive, reseal, run
 from tests.support.site import DAY1, DAY2, DAY3, TODAY
+from tests.support.tamper import flip_byte
 
 NO_DATABASE = {"url": {"env": "RETENTION_TEST_UNSET_URL"}}
 
@@ -101,7 +102,7 @@ def test_debris_and_a_copy_under_another_prefix_are_no_findings(purged, s3, buck
 def test_damage_to_the_newest_revision_makes_the_next_run_write_another(site):
     site.install_log()
     archive(site)
-    flip_a_byte(site.files(kind="jsonl.gz")[0])
+    flip_byte(site.files(kind="jsonl.gz")[0])
     assert len(findings(site)) == 1
     assert site.entry().failed_step == "gate"
     archive(site)
@@ -115,7 +116,7 @@ def test_damage_to_the_newest_revision_makes_the_next_run_write_another(site):
 def test_a_purged_day_that_was_repaired_is_no_longer_failed(purged):
     stored = purged.files(DAY2, kind="jsonl.gz")[0]
     for failed_step in ("gate", None):
-        flip_a_byte(stored)
+        flip_byte(stored)
         findings(purged)
         assert purged.entry(DAY2).failed_step == failed_step
 
@@ -130,7 +131,7 @@ def test_a_role_that_cannot_write_the_ledger_still_verifies(purged):
 
 def test_reverifying_takes_unchecked_days_first_and_then_the_longest_ago(purged):
     findings(purged, DAY1, DAY1)
-    flip_a_byte(purged.files(DAY3, kind="jsonl.gz")[0])
+    flip_byte(purged.files(DAY3, kind="jsonl.gz")[0])
     with purged.context() as context:
         rounds = [list(reverify_oldest(context, "log", 2)) for _ in range(2)]
     assert [[(each.day, len(each.findings)) for each in done] for done in rounds] == [
