@@ -8,6 +8,11 @@ from retention_assets.engine.reading.frame_values import Record
 from retention_assets.engine.reading.precedence import Ranked
 from retention_assets.engine.reading.reused_keys import ReusedKeys, refusal
 from retention_assets.postgres.ledger.entries import Entry
+from retention_assets.store.manifest import Block
+
+_CREATE = "create table seen (key text primary key, time text, block int) without rowid"
+_ADD = "insert or ignore into seen values (?, ?, ?)"
+_WINNER = "select time, block from seen where key = ?"
 
 Entries = Callable[[], Mapping[date, Entry]]
 """Asks the ledger. That is put off until the store leaves a doubt."""
@@ -21,32 +26,37 @@ class SeenKeys:
         self._times = sorted({ranked.revision.manifest.time_column for ranked in plan})
         # An unnamed database spills to a temporary file, so memory stays flat however many keys.
         self._seen = sqlite3.connect("", check_same_thread=False)
-        self._seen.execute("create table seen (key text primary key, time text) without rowid")
+        self._seen.execute(_CREATE)
+        self._blocks = 0
 
     def close(self) -> None:
         self._seen.close()
 
-    def admit(self, ranked: Ranked, record: Record, final: bool) -> bool:
-        manifest = ranked.revision.manifest
-        table = manifest.tables[0]
-        key, time = _text(record, table.key), _text(record, self._times)
-        if self._add(key, time):
+    def admitted(self, ranked: Ranked, block: Block, records: list[Record]) -> list[Record]:
+        self._blocks += 1
+        key = ranked.revision.manifest.tables[0].key
+        rows = [(_text(r, key), _text(r, self._times), self._blocks) for r in records]
+        if self._seen.executemany(_ADD, rows).rowcount == len(rows):
+            return records
+        return [
+            records[n]
+            for n, (text, time, _) in enumerate(rows)
+            if self._admits(ranked, text, time, final=n < block.final_counts[0])
+        ]
+
+    def _admits(self, ranked: Ranked, key: str, time: str, final: bool) -> bool:
+        winners_time, winners_block = self._seen.execute(_WINNER, [key]).fetchone()
+        if winners_block == self._blocks:
             return True
-        if self._choice == ReusedKeys.NEWEST or not final or ranked.replaced:
+        if self._choice == ReusedKeys.NEWEST or winners_time == time:
             return False
-        if self._has(key, time) or not ranked.purged(self._entries()):
+        if not final or ranked.replaced or not ranked.purged(self._entries()):
             return False
-        if self._choice == ReusedKeys.ALL:
-            return self._add(key + time, time)
-        raise refusal(manifest, table.label, 'reused_keys="all"', 'reused_keys="newest"')
-
-    def _add(self, key: str, time: str) -> bool:
-        adding = "insert or ignore into seen values (?, ?)"
-        return self._seen.execute(adding, (key, time)).rowcount > 0
-
-    def _has(self, key: str, time: str) -> bool:
-        query = "select 1 from seen where key = ? and time = ?"
-        return self._seen.execute(query, (key, time)).fetchone() is not None
+        if self._choice == ReusedKeys.ALL:  # it too may be in several revisions
+            return self._seen.execute(_ADD, [key + time, time, self._blocks]).rowcount > 0
+        manifest = ranked.revision.manifest
+        choices = 'reused_keys="all"', 'reused_keys="newest"'
+        raise refusal(manifest, manifest.tables[0].label, *choices)
 
 
 def _text(record: Record, names: Iterable[str]) -> str:

@@ -71,8 +71,7 @@ def _frames(
             for block, lines in read_blocks(store, ranked.revision):
                 records = parse_records(lines, ranked.revision.manifest)
                 if len(filled) > 1:
-                    final = block.final_counts[0]
-                    records = [r for n, r in enumerate(records) if seen.admit(ranked, r, n < final)]
+                    records = seen.admitted(ranked, block, records)
                 if records:
                     yield to_frame(records, ranked.revision.manifest, names)
     if plan and not filled:  # so that `pandas.concat` has something to take
