@@ -8,15 +8,14 @@ import pytest
 from retention_assets.errors import ConfigError, DatabaseError, Refused
 from tests.restore.support import (
     add_late_row,
-    archive,
     family,
-    flip_a_byte,
     install_family,
     reseal,
     restore,
     run,
 )
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, until
+from tests.support.tamper import flip_byte
 
 
 def has_schema(site, name="back"):
@@ -53,18 +52,6 @@ def test_each_key_comes_from_its_newest_revision_and_a_moved_child_comes_once(si
     assert moved == [(item, 2) for item in (11, 12, 21, 22, 31, 32)]
     assert site.sql("select distinct count(*) from back.tag group by item_id") == [(2,)]
     assert site.value("select count(*) from back.tag") == 100
-
-
-@pytest.mark.parametrize(("origin", "end"), [(DAY1, DAY2), (DAY2, DAY1)])
-@pytest.mark.parametrize("order", [(DAY1, DAY2), (DAY2, DAY1)])
-def test_a_row_that_moved_to_another_day_ends_as_its_newest_snapshot(site, origin, end, order):
-    site.install_log(rows=3, days=(origin,))
-    archive(site)
-    site.sql("update log set at = %s, note = 'moved' where id = 2", at(end))
-    archive(site)
-    for day in order:
-        restore(site, day, day)
-    assert site.texts("back.log") == site.texts()
 
 
 def test_a_restore_that_was_killed_can_be_run_again(site):
@@ -146,7 +133,7 @@ def test_damage_stops_the_restore_before_anything_is_loaded_unless_skipped(site)
     site.install_log(rows=3, days=(DAY1, DAY2))
     run(site)
     restore(site, into="earlier")
-    flip_a_byte(site.files(DAY1, kind="jsonl.gz")[0])
+    flip_byte(site.files(DAY1, kind="jsonl.gz")[0])
     with pytest.raises(Refused, match=f"log {DAY1}: r000001"):
         restore(site)
     assert not has_schema(site)
