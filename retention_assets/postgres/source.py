@@ -30,6 +30,8 @@ class Table:
     indexed: frozenset[str]
     """The columns that lead an index which we can use: for ranges, or in a child for the join."""
     unique: tuple[frozenset[str], ...]
+    bytes: int
+    """Its size when it was inspected."""
 
     @property
     def sql(self) -> Composable:
@@ -73,6 +75,10 @@ class Source:
     def order(self) -> tuple[str, ...]:
         """The columns by which a day's records are sorted, and cut into blocks."""
         return tuple(dict.fromkeys((self.time.name, *self.root.schema.key)))
+
+    @property
+    def time_is_indexed(self) -> bool:
+        return self.time.name in self.root.indexed
 
     @property
     def final(self) -> Composable:

@@ -252,10 +252,10 @@ def test_blocks_that_share_a_transaction_are_each_proven_and_roll_back_together(
     log.archive(last=DAY1)
     with log.configure(limits={"batch_rows": 30}).context() as context:
         gate_day(context, "log", DAY1)
-        log.sql("update log set note = 'note XX' where id = 25")
+        log.sql("update log set note = 'note XX' where id = 15")
         assert only(purge_day(context, "log", DAY1), Failed)
     assert len(log.ids()) == 30
-    log.sql("update log set note = 'note 25' where id = 25")
+    log.sql("update log set note = 'note 15' where id = 15")
     assert only(log.purge(last=DAY1), Purged)[0].deleted == {"log": 30}
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from retention_assets.engine.parallel import in_order
+from retention_assets.engine.scans import locate
 from retention_assets.engine.step import Work
 from retention_assets.errors import DatabaseError, Refused
 from retention_assets.postgres.failures import TOO_LARGE
 from retention_assets.postgres.records.render import Rendering, warm_heaps
 from retention_assets.postgres.records.snapshot import Snapshot
-from retention_assets.postgres.records.spans import Span, cut, locate
+from retention_assets.postgres.records.spans import Span, cut
 
 BLOCK_BYTES = 4 * 2**20
 _SAMPLE_ROWS = 100
@@ -40,9 +41,7 @@ def render_day(work: Work, snapshot: Snapshot) -> Generator[Rendered, None, None
     rows = _rows_per_block(work, sampled, size)
     spans: Iterable[Span] = [day]
     if sampled >= min(_SAMPLE_ROWS, rows):
-        spans = locate(
-            snapshot.transaction, source, cut(snapshot.transaction, source, day, rows, by_key=False)
-        )
+        spans = locate(work, snapshot, cut(snapshot.transaction, source, day, rows, by_key=False))
     return _render_all(work, snapshot, spans, rows)
 
 
@@ -63,8 +62,7 @@ def _render_all(
                 parts = cut(
                     snapshot.transaction, work.source, result.span, result.rows, by_key=True
                 )
-                located = locate(snapshot.transaction, work.source, parts)
-                yield from _render_all(work, snapshot, located, result.rows)
+                yield from _render_all(work, snapshot, locate(work, snapshot, parts), result.rows)
 
 
 def _render(work: Work, snapshot: Snapshot, rows: int, span: Span) -> Rendered | _Oversize:

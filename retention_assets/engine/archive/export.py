@@ -96,7 +96,7 @@ def _manifest(
         content_sha256=written.content.hexdigest(),
         previous_manifest_key=previous.manifest_key,
         previous_manifest_sha256=previous.manifest_sha256,
-        previous_purged=previous.adopted or previous.purged_of_revision > 0,
+        previous_purged=previous.revision_purged,
         order=source.order,
         blocks=tuple(blocks),
     )

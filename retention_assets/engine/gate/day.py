@@ -16,13 +16,14 @@ from retention_assets.engine.gate.online import (
 from retention_assets.engine.gate.stored import verify_copy, verify_object
 from retention_assets.engine.outcomes import Check, CheckName, Failed, Gated, GateFailed
 from retention_assets.engine.proof import Proof
+from retention_assets.engine.scans import count_day
 from retention_assets.engine.step import NO_ERROR, Work, run_step
 from retention_assets.errors import Mismatch, Refused
 from retention_assets.postgres.catalog.overlap import require_apart
 from retention_assets.postgres.ledger.checkpoints import purged_blocks
 from retention_assets.postgres.ledger.entries import Entry
 from retention_assets.postgres.records.snapshot import Snapshot
-from retention_assets.postgres.records.survey import DayCount, count_days, pending_keys
+from retention_assets.postgres.records.survey import DayCount, pending_keys
 from retention_assets.store.keys import RevisionKey
 from retention_assets.store.manifest import Block
 from retention_assets.store.revisions import Revision
@@ -127,7 +128,7 @@ class Comparison:
     def count(self, snapshot: Snapshot) -> DayCount:
         work = self.work
         require_apart(snapshot.transaction, work.source, work.day, work.inspection.neighbours)
-        return count_days(snapshot.transaction, work.source, [work.day])[work.day]
+        return count_day(work, snapshot, len(self.blocks))
 
     def online_counts(self, count: DayCount) -> None:
         if self.blocks:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from retention_assets.days import period
 from retention_assets.engine.parallel import in_order
 from retention_assets.engine.proof import ProvenBlock
+from retention_assets.engine.scans import locate
 from retention_assets.engine.step import Work
 from retention_assets.errors import Mismatch
 from retention_assets.postgres.compose import all_of
@@ -14,7 +15,7 @@ from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.render import warm_heaps
 from retention_assets.postgres.records.rows import Tally
 from retention_assets.postgres.records.snapshot import Snapshot
-from retention_assets.postgres.records.spans import Span, locate
+from retention_assets.postgres.records.spans import Span
 from retention_assets.postgres.records.survey import DayCount
 from retention_assets.schema import Definition
 from retention_assets.store.manifest import Block, Manifest, sha256
@@ -75,7 +76,7 @@ def prove_blocks(
     if not wanted:
         return {}
     bounds = (Span(work.day, block.start, block.end) for block in manifest.blocks)
-    spans = list(locate(snapshot.transaction, work.source, bounds))
+    spans = list(locate(work, snapshot, bounds))
 
     def prove(n: int) -> Tally | Mismatch:
         with snapshot.worker() as transaction:

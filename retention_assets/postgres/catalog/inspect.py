@@ -125,4 +125,5 @@ def _table(member: Member, position: int, types: Types, key: tuple[str, ...]) ->
         base_types={column.name: types.base_name(column.type_oid) for column in relation.columns},
         indexed=relation.searchable if position else relation.indexed,
         unique=relation.unique,
+        bytes=relation.bytes,
     )

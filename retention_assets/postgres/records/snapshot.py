@@ -1,7 +1,7 @@
 """Transactions that read or delete a source's rows, under settings that no role can alter."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -95,12 +95,16 @@ class Snapshot:
     horizon: int
     """Every transaction with a lower id had ended when the snapshot was taken."""
 
+    def reader(self) -> AbstractContextManager[Transaction]:
+        """A transaction of its own, which sees the same state."""
+        shared = compose("set transaction snapshot {name}", name=self.name)
+        return self.database.transaction("snapshot", [shared, *reading(self.source)])
+
     @contextmanager
     def worker(self) -> Iterator[Transaction]:
-        """A transaction of its own, for the one statement that reads a block."""
-        shared = compose("set transaction snapshot {name}", name=self.name)
-        opening = [shared, *reading(self.source), *BLOCK_SETTINGS]
-        with self.database.transaction("snapshot", opening) as transaction:
+        """A reader for the one statement that reads a block."""
+        with self.reader() as transaction:
+            transaction.prepend(*BLOCK_SETTINGS)
             transaction.commit_with_next()
             yield transaction
 

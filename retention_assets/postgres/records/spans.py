@@ -1,27 +1,23 @@
 """Cuts a day into spans of its (time, key) order, each of which is read and deleted as a block."""
 
-import itertools
-import os
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 
-from psycopg.pq.abc import PGresult
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from retention_assets.days import day_end, day_start
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import Transaction, settings
+from retention_assets.postgres.records.cursors import each_row
+from retention_assets.postgres.records.places import Places
 from retention_assets.postgres.records.rows import number
 from retention_assets.postgres.source import Source
 
 Bound = tuple[str, ...]
 """PostgreSQL's text for a time, then for a key where rows that share a time are cut apart."""
 
-_PER_TRIP = 16
 _MAX_PLACES = 200_000
-_cursors = itertools.count()
 
 _PLACES = """
 select bucket, case when count(*) <= {most} then array_agg(place) end
@@ -35,30 +31,6 @@ select by_time + count(*) filter (where place is null)
 from (select {by_time}, ctid, {columns} {rows}
       union all select 0, null, {typed} from unnest({texts}) bound ({order})
 ) r (by_time, place, {order})"""
-
-
-class Places:
-    """Where each span's rows lie: our stand-in for a missing index on the time column.
-
-    The lists grow with the day, so they wait in a temporary file. They hold no row's content.
-    """
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._extents: dict[int, tuple[int, int] | None] = {}
-
-    def __del__(self) -> None:
-        self._file.close()
-
-    def add(self, bucket: int, places: bytes | None) -> None:
-        self._extents[bucket] = (self._file.tell(), self._file.write(places)) if places else None
-
-    def read(self, bucket: int) -> str | None:
-        """An array of ctids, or None where there are too many to be of use."""
-        if bucket not in self._extents:
-            return "{}"
-        extent = self._extents[bucket]
-        return os.pread(self._file.fileno(), extent[1], extent[0]).decode() if extent else None
 
 
 @dataclass(frozen=True)
@@ -105,20 +77,14 @@ def cut(
     transaction: Transaction, source: Source, span: Span, rows: int, by_key: bool
 ) -> Iterator[Span]:
     """Cut at every `rows`-th row, in one pass. Cutting by time alone can use just the index."""
-    columns = joined(map(Identifier, source.order if by_key else source.order[:1]))
-    cursor = _declare(
-        transaction,
-        compose(
-            "select {columns} from {table} where {condition} order by {columns}",
-            columns=columns,
-            table=source.root.sql,
-            condition=span.condition(source),
-        ),
+    query = compose(
+        "select {columns} from {table} where {condition} order by {columns}",
+        columns=joined(map(Identifier, source.order if by_key else source.order[:1])),
+        table=source.root.sql,
+        condition=span.condition(source),
     )
-    transaction.prepend(compose("move 1 in {cursor}", cursor=cursor))
-    skip = [compose("move {n} in {cursor}", n=rows - 1, cursor=cursor)] if rows > 1 else []
     start = span.start
-    for result in _fetched(transaction, cursor, skip):
+    for result in each_row(transaction, query, start=rows, step=rows):
         end = tuple((result.get_value(0, n) or b"").decode() for n in range(result.nfields))
         if end != start:
             yield replace(span, start=start, end=end)
@@ -126,25 +92,20 @@ def cut(
     yield replace(span, start=start)
 
 
-def locate(transaction: Transaction, source: Source, tiling: Iterable[Span]) -> Iterable[Span]:
-    """Give adjoining spans their rows' places, in one scan, if no index can find those rows."""
-    if source.time.name in source.root.indexed:
-        return tiling
-    spans = list(tiling)
-    if len(spans) == 1:
-        return spans
+def find_places(
+    source: Source, spans: list[Span], places: Places, transaction: Transaction, among: Composable
+) -> None:
+    """Of the rows in adjoining spans that meet `among`, each under its span's number."""
     transaction.prepend(*settings(enable_hashagg="off"))  # it would hold the whole day in memory
-    query = compose(_PLACES, most=_MAX_PLACES, rows=_bucketed(source, spans))
-    places = Places()
-    for result in _fetched(transaction, _declare(transaction, query), []):
+    query = compose(_PLACES, most=_MAX_PLACES, rows=_bucketed(source, spans, among))
+    for result in each_row(transaction, query):
         places.add(number(result, 0, 0), result.get_value(0, 1))
-    return [replace(span, places=places, bucket=n) for n, span in enumerate(spans)]
 
 
-def _bucketed(source: Source, spans: list[Span]) -> Composable:
+def _bucketed(source: Source, spans: list[Span], among: Composable) -> Composable:
     """Each row's place, and its span's number: the count of inner bounds that it has reached."""
     bounds = [span.end for span in spans[:-1] if span.end]
-    whole = replace(spans[0], end=spans[-1].end).condition(source)
+    whole = all_of([replace(spans[0], end=spans[-1].end).condition(source), among])
     rows = compose("from {table} where {whole}", table=source.root.sql, whole=whole)
     by_time = source.time.bucket([bound[0] for bound in bounds if len(bound) == 1])
     keyed = [bound for bound in bounds if len(bound) > 1]
@@ -162,24 +123,3 @@ def _bucketed(source: Source, spans: list[Span]) -> Composable:
         typed=joined(SQL(f"c{n}::{column.type}") for n, column in enumerate(columns)),
         texts=joined(compose("{v}::text[]", v=list(each)) for each in zip(*keyed, strict=True)),
     )
-
-
-def _declare(transaction: Transaction, query: Composable) -> Composable:
-    cursor = Identifier(f"retention {next(_cursors)}")
-    transaction.prepend(
-        *settings(cursor_tuple_fraction=1),
-        compose("declare {cursor} no scroll cursor for {query}", cursor=cursor, query=query),
-    )
-    return cursor
-
-
-def _fetched(
-    transaction: Transaction, cursor: Composable, skip: Sequence[Composable]
-) -> Iterator[PGresult]:
-    fetch = [*skip, compose("fetch 1 from {cursor}", cursor=cursor)]
-    while True:
-        for result in transaction.raw(*fetch * _PER_TRIP)[len(skip) :: len(fetch)]:
-            if not result.ntuples:
-                transaction.prepend(compose("close {cursor}", cursor=cursor))
-                return
-            yield result

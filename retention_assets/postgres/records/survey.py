@@ -3,14 +3,16 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from operator import add
 from typing import Any
 
-from psycopg.sql import SQL, Identifier
+from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.days import ONE_DAY, day_end, day_start, days_between, stretches
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.rows import NEWEST, NEWEST_FINAL, key_text, links, rows_of
+from retention_assets.postgres.records.shares import EVERY_ROW
 from retention_assets.postgres.source import MAX_SPARED, Keys, Source, Table
 
 STRAY_LIMIT = 100_000
@@ -50,9 +52,22 @@ class DayCount:
     def records(self) -> int:
         return self.final[0] + self.pending[0]
 
+    def __add__(self, other: "DayCount") -> "DayCount":
+        return DayCount(
+            tuple(map(add, self.final, other.final)),
+            tuple(map(add, self.pending, other.pending)),
+            max(self.newest_final, other.newest_final),
+            max(self.newest, other.newest),
+            min(filter(None, (self.oldest_pending, other.oldest_pending)), default=None),
+        )
+
 
 def count_days(
-    transaction: Transaction, source: Source, days: Collection[date], children: bool = True
+    transaction: Transaction,
+    source: Source,
+    days: Collection[date],
+    children: bool = True,
+    among: Composable = EVERY_ROW,
 ) -> dict[date, DayCount]:
     if not days:
         return {}
@@ -62,7 +77,7 @@ def count_days(
     calendar = days_between(min(days), max(days))
     starts = [time.text(day_start(day, zone)) for day in calendar]
     ranges = (time.within(day_start(a, zone), day_end(b, zone)) for a, b in stretches(days))
-    condition = all_of([compose("({ranges})", ranges=joined(ranges, " or ")), source.scope])
+    condition = all_of([compose("({ranges})", ranges=joined(ranges, " or ")), source.scope, among])
     root, *rest = links(source, condition, day=time.bucket(starts) if len(starts) > 1 else SQL("1"))
     root = replace(root, outputs=compose("{o}, {time} as time", o=root.outputs, time=time.sql))
     queries = (

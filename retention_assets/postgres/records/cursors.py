@@ -1,0 +1,36 @@
+"""Reads a long result row by row, several rows to a round trip."""
+
+import itertools
+from collections.abc import Iterator
+
+from psycopg.pq.abc import PGresult
+from psycopg.sql import Composable, Identifier
+
+from retention_assets.postgres.compose import compose
+from retention_assets.postgres.database import Transaction, settings
+
+_PER_TRIP = 16
+_numbers = itertools.count()
+
+
+def each_row(
+    transaction: Transaction, query: Composable, *, start: int = 0, step: int = 1
+) -> Iterator[PGresult]:
+    """The rows `[start::step]` of a query's result. The others stay on the server."""
+    cursor = Identifier(f"retention {next(_numbers)}")
+
+    def skip(rows: int) -> list[Composable]:
+        return [compose("move {rows} in {cursor}", rows=rows, cursor=cursor)] if rows else []
+
+    transaction.prepend(
+        *settings(cursor_tuple_fraction=1),
+        compose("declare {cursor} no scroll cursor for {query}", cursor=cursor, query=query),
+        *skip(start),
+    )
+    fetch = [compose("fetch 1 from {cursor}", cursor=cursor), *skip(step - 1)]
+    while True:
+        for result in transaction.raw(*fetch * _PER_TRIP)[:: len(fetch)]:
+            if not result.ntuples:
+                transaction.prepend(compose("close {cursor}", cursor=cursor))
+                return
+            yield result
