@@ -1,5 +1,6 @@
 """`retention demo`."""
 
+import sys
 import threading
 from contextlib import suppress
 from typing import Annotated
@@ -24,6 +25,6 @@ def demo(
             return
         with suppress(KeyboardInterrupt), dagster_ui(stage.postgres, stage.file) as served:
             print(f"The Dagster UI is at {served.url}/asset-groups")
-            print(f"In another terminal, try: retention status --config {stage.file}")
+            print(f"In another terminal, try: {sys.argv[0]} status --config {stage.file}")
             print("Ctrl-C stops it and removes everything.", flush=True)
             threading.Event().wait()

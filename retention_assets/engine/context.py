@@ -4,7 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
+
+from psycopg.sql import Composable
 
 from retention_assets.config import Config
 from retention_assets.days import day_of, last_complete_day
@@ -100,13 +102,13 @@ class Context:
     def inspect(self, name: str) -> Inspection:
         """The source as it is now. It is inspected again only after its tables have changed."""
         known = self._inspections.get(name)
+
+        def signature(source: Source, read: Callable[[Composable], list[Any]]) -> str:
+            return str(read(compose("select {it} as it", it=signature_of(source)))[0].it)
+
+        if known and signature(known.source, self.database.read) == known.signature:
+            return known
         with self.database.transaction("snapshot") as transaction:
-
-            def signature(source: Source) -> str:
-                return str(transaction.value(compose("select {it}", it=signature_of(source))))
-
-            if known and signature(known.source) == known.signature:
-                return known
             if self._registers:
                 require_installed(transaction, self.config.database.ledger_schema)
             neighbours = find_neighbours(transaction, self.config, name)
@@ -114,7 +116,7 @@ class Context:
             scopes = {other: self.config.source(other).where for other in neighbours}
             fresh = Inspection(
                 source,
-                signature(source),
+                signature(source, transaction.rows),
                 Renderer(source),
                 scopes,
                 Identity.of(source, database_id(transaction)),

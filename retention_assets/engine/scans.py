@@ -12,7 +12,7 @@ from retention_assets.engine.parallel import in_order
 from retention_assets.engine.step import Work
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.places import Places
-from retention_assets.postgres.records.shares import EVERY_ROW, shares
+from retention_assets.postgres.records.shares import EVERY_ROW, MAX_SHARES, shares
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.spans import Span, find_places
 from retention_assets.postgres.records.survey import DayCount, count_days
@@ -44,7 +44,7 @@ def locate(work: Work, snapshot: Snapshot, tiling: Iterable[Span]) -> Iterable[S
 def _shared(
     work: Work, snapshot: Snapshot, blocks: int, scan: Callable[[Transaction, Composable], Result]
 ) -> list[Result]:
-    workers = min(work.context.config.limits.workers, blocks)
+    workers = min(work.context.config.limits.workers, blocks, MAX_SHARES)
     if workers <= 1:
         return [scan(snapshot.transaction, EVERY_ROW)]
 

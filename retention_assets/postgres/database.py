@@ -137,6 +137,14 @@ class Database:
             if connection:
                 self._put_back(connection)
 
+    def read(self, statement: Composable) -> list[Any]:
+        """One statement's rows, in a single round trip."""
+        # In binary, since the driver would parse text by the DateStyle that the commit brings back.
+        cursor = compose("declare result binary cursor for {it}", it=statement)
+        with self.transaction("read", [*settings(cursor_tuple_fraction=1), cursor]) as transaction:
+            transaction.commit_with_next()
+            return transaction.rows(SQL("fetch all from result"))
+
     @contextmanager
     def held(self, mode: Mode, opening: Sequence[Composable] = ()) -> Iterator[Transaction]:
         """A long transaction. The server ends it once this process stays silent for a lease."""

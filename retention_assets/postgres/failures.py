@@ -20,7 +20,8 @@ _IMPORTS_A_SNAPSHOT = ("ImportSnapshot", "SetTransactionSnapshot")
 _ADVICE = {
     LOCK_TIMEOUT: "Another session holds a lock that we need. Run again when it has finished.",
     "57014": "If it timed out, raise limits.statement_timeout.",
-    "42501": "`retention setup --grants` prints what each role needs.",
+    "42501": "`retention setup --grants` prints what each role needs to archive and purge. "
+    "For `setup` and `restore`, give database.url the tables' owner instead.",
     "22021": "The database holds text that is not valid in its encoding. Correct those rows.",
     "25006": "Connect to the primary, not to a standby.",
 }

@@ -24,5 +24,4 @@ class Replica:
 
 
 def replicas(database: Database) -> list[Replica]:
-    with database.transaction("read") as transaction:
-        return [Replica(row.name, row.lag) for row in transaction.rows(SQL(_LAG))]
+    return [Replica(row.name, row.lag) for row in database.read(SQL(_LAG))]

@@ -257,3 +257,13 @@ def test_what_would_widen_a_role_is_refused(site):
     for name in ("a", "public", "pg_monitor", "", "x" * 64, "new\nline"):
         with pytest.raises(ConfigError, match="role"):
             Roles("a", "b", name)
+
+
+def test_a_live_restore_by_the_archiver_is_refused_and_leaves_no_hold(site, postgres):
+    site.install_log().run()
+    roles = fresh_roles()
+    psql(postgres, site, script_for(site, roles))
+    site.configure(database={"url": login(postgres, site, roles.archiver)})
+    done = site.cli("restore", "--source", "log", "--from", DAY1, "--to", DAY1, "--live")
+    assert (done.returncode, "may not insert into log" in done.stderr) == (1, True)
+    assert site.sql("table tb_log_archive_hold") == site.ids() == []

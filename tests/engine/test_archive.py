@@ -3,8 +3,9 @@ import json
 from datetime import date, timedelta
 
 import pytest
+from isal import igzip_lib
 
-from retention_assets.engine.outcomes import Archived, Failed
+from retention_assets.engine.outcomes import Archived, Failed, Gated
 from retention_assets.errors import ConfigError
 from tests.support.site import DAY1, DAY2, TODAY, at, only
 
@@ -142,3 +143,27 @@ def test_a_join_between_types_that_compare_differently_is_refused(site):
     children = {"items": {"table": "item", "join": {"log_id": "id"}}}
     with pytest.raises(ConfigError, match="citext and text may disagree"):
         site.install(log={"table": "log", "time_column": "at", "children": children})
+
+
+def test_a_compressor_that_alters_a_line_leaves_no_revision(site, monkeypatch):
+    compress = igzip_lib.compress
+    monkeypatch.setattr(
+        igzip_lib, "compress", lambda lines, *rest: compress(lines.replace(b"15", b"51"), *rest)
+    )
+    (failed,) = only(site.install_log().run(last=DAY1), Failed)
+    assert "compressed and inflated" in str(failed.error)
+    assert (len(site.ids()), site.files(kind="*")) == (30, [])
+
+
+@pytest.mark.parametrize("indexed", [True, False])
+@pytest.mark.parametrize("workers", [3, 32])
+def test_workers_share_out_a_day_without_gap_or_overlap(site, indexed, workers):
+    site.configure(limits={"workers": workers, "batch_rows": 100}).install_log(rows=0)
+    every_minute = "select %s + n * interval '1 minute' from generate_series(-1, 1440) n"
+    site.sql(f"insert into log (at) {every_minute}", at(DAY1, 0))
+    site.sql("update log set state = 'pending' where id in (100, 1400)")
+    if not indexed:
+        site.sql("drop index log_at_idx")
+    (gated,) = only(site.run(last=DAY1), Gated)
+    assert (gated.pending, gated.oldest_pending) == (2, at(DAY1, 98 / 60))
+    assert (site.ids(), len(site.records())) == ([1, 100, 1400, 1442], 1440)

@@ -22,10 +22,11 @@ where exists (select from {parent} twin where {twins}
 
 def find_neighbours(transaction: Transaction, config: Config, name: str) -> list[str]:
     """The other sources on the same table. Each needs a `where`; any other sharing is refused."""
-    own = _tables(transaction, config, name)
+    others = [other for other in config.sources if other != name]
+    own = _tables(transaction, config, name) if others else []
     neighbours = []
-    for other in config.sources:
-        theirs = _tables(transaction, config, other) if other != name else []
+    for other in others:
+        theirs = _tables(transaction, config, other)
         shared = next((label for label, mine in own for _, oids in theirs if mine & oids), None)
         if shared is None:
             continue

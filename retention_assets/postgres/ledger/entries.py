@@ -128,8 +128,7 @@ class Ledger:
         )
 
     def read(self, template: str, /, **parts: Any) -> list[Any]:
-        with self.database.transaction("read") as transaction:
-            return transaction.rows(self.sql(template, **parts))
+        return self.database.read(self.sql(template, **parts))
 
     def write(self, *statements: Composable) -> None:
         with self.database.transaction() as transaction:

@@ -44,6 +44,7 @@ class Lease:
         """Commit these statements together, if the lease is still ours."""
         with self.ledger.database.transaction() as transaction:
             require_lease(transaction.value(compose("select {fence}", fence=self.fence)))
+            transaction.commit_with_next()
             transaction.raw(*statements)
 
 

@@ -4,7 +4,7 @@ Rendering, counting and deleting all walk the same links, so they cannot disagre
 children belong to a record.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from psycopg.pq.abc import PGresult
@@ -100,32 +100,21 @@ def links(
     taken to be whole days; without it, one block.
     """
     carried = {"final": source.final} | ({"day": day} if day else {})
-    found = []
-    for table in source.tables:
-        own = SQL("" if table.parent is None else "c.")
-        outputs = [
-            compose("{c}tableoid as rel, {c}ctid as place, {c}xmin as writer", c=own),
-            *(
-                compose("{value} as {name}", value=value, name=SQL(name))
-                if table.parent is None
-                else SQL(f"p.{name}")
-                for name, value in carried.items()
-            ),
-            *_columns(source, table, own, whole),
-        ]
-        if table.parent is None:
-            found.append(Link(rows_of(table), table.sql, None, condition, joined(outputs)))
+    root = source.root
+    outputs = _outputs(source, root, carried, whole)
+    found = [Link(rows_of(root), root.sql, None, condition, outputs)]
+    for child in source.tables[1:]:
+        parent = source.tables[child.parent or 0]
+        joins, probes = _joins(child, parent), [] if day else _probes(child, parent)
+        if source.config.final_when is None and len(probes) == len(joins) == 1:
+            # The probe says all that the join would, and the parent has nothing to hand down.
+            above, conditions, inherited = None, probes, carried
         else:
-            parent = source.tables[table.parent]
-            found.append(
-                Link(
-                    rows_of(table),
-                    compose("{table} c", table=table.sql),
-                    compose("{parent} p", parent=rows_of(parent)),
-                    _join(table, parent, probe=day is None),
-                    joined(outputs),
-                )
-            )
+            above, conditions = compose("{parent} p", parent=rows_of(parent)), joins + probes
+            inherited = {name: SQL(f"p.{name}") for name in carried}
+        target = compose("{table} c", table=child.sql)
+        outputs = _outputs(source, child, inherited, whole)
+        found.append(Link(rows_of(child), target, above, all_of(conditions), outputs))
     return found
 
 
@@ -149,9 +138,12 @@ def tally_of(table: Table, padding: str = "") -> Composable:
     )
 
 
-def _columns(source: Source, table: Table, own: Composable, whole: bool) -> list[Composable]:
+def _outputs(
+    source: Source, table: Table, carried: Mapping[str, Composable], whole: bool
+) -> Composable:
+    own = SQL("" if table.parent is None else "c.")
     joins = {name for child in source.children(table) for name in child.schema.join.values()}
-    return [
+    columns = (
         compose(
             "{c}{column}{cast} as {alias}",
             c=own,
@@ -161,25 +153,28 @@ def _columns(source: Source, table: Table, own: Composable, whole: bool) -> list
         )
         for column in table.schema.columns
         if whole or column.name in joins
+    )
+    version = compose("{c}tableoid as rel, {c}ctid as place, {c}xmin as writer", c=own)
+    named = (compose("{value} as {name}", value=v, name=SQL(name)) for name, v in carried.items())
+    return joined([version, *named, *columns])
+
+
+def _joins(child: Table, parent: Table) -> list[Composable]:
+    return [
+        compose("c.{own} = p.{theirs}", own=Identifier(own), theirs=alias(parent, theirs))
+        for own, theirs in child.schema.join.items()
     ]
 
 
-def _join(child: Table, parent: Table, probe: bool) -> Composable:
-    pairs = {own: alias(parent, theirs) for own, theirs in child.schema.join.items()}
-    conditions = [
-        compose("c.{own} = p.{theirs}", own=Identifier(own), theirs=theirs)
-        for own, theirs in pairs.items()
+def _probes(child: Table, parent: Table) -> list[Composable]:
+    """The join said again, so that a block never scans the whole child, whatever the statistics."""
+    return [
+        compose(
+            "c.{own} = any(array(select {theirs} from {rows}))",
+            own=Identifier(own),
+            theirs=alias(parent, theirs),
+            rows=rows_of(parent),
+        )
+        for own, theirs in child.schema.join.items()
+        if own in child.indexed
     ]
-    if probe:
-        # Said twice, so that a block never scans the whole child, whatever the statistics.
-        conditions += [
-            compose(
-                "c.{own} = any(array(select {theirs} from {rows}))",
-                own=Identifier(own),
-                theirs=theirs,
-                rows=rows_of(parent),
-            )
-            for own, theirs in pairs.items()
-            if own in child.indexed
-        ]
-    return all_of(conditions)

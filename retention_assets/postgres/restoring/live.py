@@ -16,6 +16,7 @@ from retention_assets.schema import Definition, TableSchema
 _TRIGGERS = """
 select array(select distinct tgname::text from pg_trigger
              where tgrelid = any({family}::oid[]) and tgtype & 7 = 7 and tgenabled <> 'D')"""
+_MAY_INSERT = "select has_any_column_privilege({oid}::oid, 'insert')"
 _USE_INTO = "Restore with --into SCHEMA, and move the rows over yourself."
 
 
@@ -42,6 +43,11 @@ def live_destination(
 
 
 def _target(transaction: Transaction, table: Table) -> Target:
+    if not transaction.value(compose(_MAY_INSERT, oid=table.oid)):
+        raise Refused(
+            f"The role of database.url may not insert into {table.label}. "
+            "Restore with the URL of one that may, such as the table's owner."
+        )
     slots = {
         column.name: Slot(
             SQL(column.type),  # from the catalog, not from a manifest
