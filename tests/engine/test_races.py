@@ -19,10 +19,11 @@ from tests.support.tamper import flip_byte
 from tests.support.tcp import Relay
 
 
-@pytest.fixture
-def log(site):
-    """Three blocks, deleted one at a time."""
-    return site.configure(limits={"workers": 1, "lock_timeout": "20s"}).install_log()
+@pytest.fixture(params=[None, "id > 0"], ids=["confined", "returning"])
+def log(site, request):
+    """Three blocks, deleted one at a time. A `where` makes the DELETE return its rows."""
+    site.configure(limits={"workers": 1, "lock_timeout": "20s"})
+    return site.install_log(where=request.param)
 
 
 def after_first_block(site, action):
@@ -73,13 +74,12 @@ def test_a_change_after_the_gate_stops_the_purge_at_its_block(log, change, index
     )
 
 
-@pytest.mark.parametrize(("where", "left"), [(None, [31]), ("id > 0", list(range(21, 32)))])
-def test_a_row_that_arrives_after_the_gate_waits_for_the_next_run(site, where, left):
-    site.configure(limits={"workers": 1}).install_log(where=where)
-    after_first_block(site, lambda: site.sql("insert into log (at) values (%s)", at(DAY1, 23)))
-    assert site.ids() == left
-    site.run()
-    assert (site.ids(), [record["id"] for record in site.records()]) == ([], left)
+def test_a_row_that_arrives_after_the_gate_waits_for_the_next_run(log):
+    after_first_block(log, lambda: log.sql("insert into log (at) values (%s)", at(DAY1, 23)))
+    left = list(range(21, 32)) if log.config.source("log").where else [31]
+    assert log.ids() == left
+    log.run()
+    assert (log.ids(), [record["id"] for record in log.records()]) == ([], left)
 
 
 @pytest.mark.parametrize("indexed", [True, False])
