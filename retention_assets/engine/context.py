@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from psycopg.sql import Composable
 
@@ -102,11 +102,7 @@ class Context:
     def inspect(self, name: str) -> Inspection:
         """The source as it is now. It is inspected again only after its tables have changed."""
         known = self._inspections.get(name)
-
-        def signature(source: Source, read: Callable[[Composable], list[Any]]) -> str:
-            return str(read(compose("select {it} as it", it=signature_of(source)))[0].it)
-
-        if known and signature(known.source, self.database.read) == known.signature:
+        if known and self.database.read(_signature(known.source))[0][0] == known.signature:
             return known
         with self.database.transaction("snapshot") as transaction:
             if self._registers:
@@ -116,7 +112,7 @@ class Context:
             scopes = {other: self.config.source(other).where for other in neighbours}
             fresh = Inspection(
                 source,
-                signature(source, transaction.rows),
+                transaction.value(_signature(source)),
                 Renderer(source),
                 scopes,
                 Identity.of(source, database_id(transaction)),
@@ -126,3 +122,7 @@ class Context:
             register(self.ledger(name), fresh.identity)
         self._inspections[name] = fresh
         return fresh
+
+
+def _signature(source: Source) -> Composable:
+    return compose("select {it}", it=signature_of(source))

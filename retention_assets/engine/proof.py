@@ -28,6 +28,6 @@ class Proof:
     blocks: dict[int, ProvenBlock]
     """By place in the manifest. Those that were purged already are left out."""
     spared: Keys
-    """The records that were pending. One that finishes during the run waits for the next."""
+    """The records that were pending. One that is updated during the run waits for the next."""
     gated: bool
     """The object was read back and verified too, and the day's counts agreed."""

@@ -63,6 +63,7 @@ class Transaction:
         self.connection = connection
         self._unsent = opening
         self._closing: list[Composable] = []
+        self._ended = False
 
     def commit_with_next(self) -> None:
         """The next statement is the last, so the commit need not cost a round trip."""
@@ -103,7 +104,8 @@ class Transaction:
         return row[0] if row else None
 
     def _send(self, statements: Sequence[Composable]) -> psycopg.Cursor[Any]:
-        earlier, self._unsent = self._unsent, []
+        assert not self._ended, "this statement would run outside its transaction"
+        earlier, self._unsent, self._ended = self._unsent, [], bool(self._closing)
         cursor = self.connection.execute(joined([*earlier, *statements, *self._closing], ";\n"))
         for _ in earlier:
             cursor.nextset()

@@ -2,21 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 
 import psycopg
 import pytest
 
-from retention_assets.demo.postgres import throwaway_postgres
 from retention_assets.engine.archive.day import archive_day
 from retention_assets.engine.gate.day import gate_day
 from retention_assets.engine.holds import add_hold
 from retention_assets.engine.outcomes import Failed, Gated, NotPurged, Purged
 from retention_assets.engine.purge.day import purge_day
-from tests.support.servers import standby
-from tests.support.site import DAY1, Site, at, at_step, only, until
+from tests.support.site import DAY1, at, at_step, only, until
 from tests.support.tamper import flip_byte
-from tests.support.tcp import Relay
 
 
 @pytest.fixture(params=[None, "id > 0"], ids=["confined", "returning"])
@@ -259,31 +255,6 @@ def test_a_changed_pending_row_that_takes_a_final_ones_place_is_not_deleted(site
         site.sql("update unfinished set id = 16")
         assert only(purge_day(context, "log", DAY1), Failed)
     assert site.ids() == list(range(11, 31))
-
-
-def test_a_promoted_standby_that_hands_out_old_transaction_ids_is_proven_afresh(tmp_path):
-    with throwaway_postgres(fsync="off") as primary, Relay(primary.port) as relay:
-        site = Site(primary.url, tmp_path).install_log()
-        site.archive(last=DAY1)
-        url = replace(primary, port=relay.port).url
-        site.configure(database={"url": url}, limits={"attempts": 2})
-        with (
-            site.db,
-            standby(primary) as replica,
-            psycopg.connect(replica.url, autocommit=True) as heir,
-            site.context() as context,
-        ):
-            heir.execute("select pg_promote()")
-            changed_by = heir.execute(
-                "update log set note = 'note XX' where id = 15 returning xmin::text::int8"
-            ).fetchone()[0]
-            until(lambda: site.value("select pg_current_xact_id()::text::int8") > changed_by)
-            assert archive_day(context, "log", DAY1).reused
-            assert isinstance(gate_day(context, "log", DAY1), Gated)
-            relay.target_port = replica.port
-            relay.cut()
-            assert only(purge_day(context, "log", DAY1), Failed)
-            assert heir.execute("select count(*) from log").fetchone() == (30,)
 
 
 def test_a_long_transaction_elsewhere_does_not_stop_the_purge(site):

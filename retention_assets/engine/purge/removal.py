@@ -10,8 +10,9 @@ there to be deleted, is one of that snapshot's rows. It remains to show that it 
 If it did not remove the proven rows, and only those, nothing is committed.
 """
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from psycopg.pq.abc import PGresult
 from psycopg.sql import Composable
@@ -49,6 +50,12 @@ class _OtherRows(Mismatch):
     """The DELETE removed rows other than the proven ones, and was rolled back."""
 
 
+class _Removal(NamedTuple):
+    statement: Composable
+    is_proven: Callable[[PGresult], bool]
+    """Whether the statement's result shows that it removed just the proven rows."""
+
+
 def remove_batch(work: Work, proof: Proof, manifest_key: str, batch: Batch, lane: int) -> None:
     # A long transaction elsewhere can hold the horizon back behind rows that we have rendered.
     afresh = any(proof.blocks[number].tally.newest >= proof.horizon for number in batch)
@@ -84,15 +91,14 @@ def _remove(
     )
     with work.context.purger.transaction("delete", opening) as transaction:
         proven = [_prove(work, transaction, proof, n) if afresh else proof.blocks[n] for n in batch]
-        # What is rendered in the very snapshot that we delete in cannot be out of date.
-        horizon = math.inf if afresh else proof.horizon
+        removals = [_removal(source, block, None if afresh else proof.horizon) for block in proven]
         counts = {
             table.label: sum(block.tally.final[table.position] for block in proven)
             for table in source.tables
         }
         state, *results, _ = transaction.raw(
             guard,
-            *(_deleting(source, block, proof.horizon) for block in proven),
+            *(removal.statement for removal in removals),
             checkpoints.adding(ledger, work.day, manifest_key, lane, batch, counts),
         )
         ours, held, signature = (state.get_value(0, column) or b"" for column in range(3))
@@ -100,8 +106,9 @@ def _remove(
         if held == b"t":
             raise Held
         require_signature(source, proof.signature, signature.decode())
-        for block, result in zip(proven, results, strict=True):
-            _require_proven(source, block, horizon, result)
+        if not all(r.is_proven(result) for r, result in zip(removals, results, strict=True)):
+            expected = f"the {sum(counts.values())} that are proven"
+            raise _OtherRows("rows that the DELETE removed", expected, "others")
 
 
 def _prove(work: Work, transaction: Transaction, proof: Proof, number: int) -> ProvenBlock:
@@ -110,31 +117,17 @@ def _prove(work: Work, transaction: Transaction, proof: Proof, number: int) -> P
     return ProvenBlock(span, prove_block(work, transaction, span, block))
 
 
-def _deleting(source: Source, block: ProvenBlock, horizon: int) -> Composable:
-    condition = block.span.condition(source)
-    if _confined(source, block):
-        return deleting_older(source, condition, horizon)
-    return deleting(source, condition)
+def _removal(source: Source, block: ProvenBlock, horizon: int | None) -> _Removal:
+    """No `horizon` is needed for what was rendered in the very snapshot that we delete in."""
+    condition, proven = block.span.condition(source), block.tally
+    # Returning the rows adds half to the cost. But a `where` may take in other rows over time.
+    if horizon and block.whole and source.config.where is None and len(source.tables) == 1:
+        confined = deleting_older(source, condition, horizon)
+        return _Removal(confined, lambda result: result.command_tuples == proven.final[0])
 
-
-def _confined(source: Source, block: ProvenBlock) -> bool:
-    """Returning the rows would add half to the cost. A `where` may take in others over time."""
-    return block.whole and source.config.where is None and len(source.tables) == 1
-
-
-def _require_proven(source: Source, block: ProvenBlock, horizon: float, result: PGresult) -> None:
-    proven = block.tally
-    if _confined(source, block):
-        count = result.command_tuples
-        same_rows = count == proven.final[0]
-    else:
+    def is_proven(result: PGresult) -> bool:
         deleted = Tally.read(result)
-        count = sum(deleted.final)
         same_places = (deleted.final, deleted.places) == (proven.final, proven.places)
-        same_rows = same_places and deleted.newest < horizon
-    if not same_rows:
-        raise _OtherRows(
-            "rows that the DELETE removed",
-            f"the {sum(proven.final)} that are proven",
-            f"{count}, not all the same",
-        )
+        return same_places and (horizon is None or deleted.newest < horizon)
+
+    return _Removal(deleting(source, condition), is_proven)

@@ -29,7 +29,9 @@ def deleting(source: Source, condition: Composable) -> Composable:
 
 def deleting_older(source: Source, condition: Composable, horizon: int) -> Composable:
     """Of a source with no children, only rows from before `horizon`. It returns no rows."""
-    (root,) = _final(source, all_of([condition, written_before(horizon)]))
+    # None of our locks keeps a partition from being attached, with old rows that we never saw.
+    inspected = compose("tableoid = any({oids}::oid[])", oids=list(source.root.family))
+    (root,) = _final(source, all_of([condition, written_before(horizon), inspected]))
     return _delete(root)
 
 

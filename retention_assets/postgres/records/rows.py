@@ -50,7 +50,8 @@ class Tally:
 
 
 def written_before(horizon: int) -> Composable:
-    return compose(f"age(xmin)::oid > ((select {_AGE_ZERO}) - {{it}})::oid", it=horizon)
+    """This age keeps its sign, since what a trigger of our own DELETE writes has a negative one."""
+    return compose(f"age(xmin) > (select {_AGE_ZERO}) - {{horizon}}", horizon=horizon)
 
 
 def number(result: PGresult, row: int, column: int) -> int:

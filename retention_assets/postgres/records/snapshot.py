@@ -34,7 +34,8 @@ BLOCK_SETTINGS = settings(
 )
 
 # Any DDL that could change what a row reads as, or what deleting it does, rewrites one of these.
-# A promoted standby may hand out transaction ids again, so no horizon outlives its server either.
+# After a failover or a crash, transaction ids can be handed out again, which voids a horizon. The
+# one changes the server's start time, and the other resets its statistics.
 _SIGNATURE = """
 (select md5(array[{oids}]::oid[]::text || string_agg(item, ',' order by item)) from (
     select concat('c', oid, '.', xmin) from pg_class where oid = any({family}::oid[])
@@ -48,7 +49,8 @@ _SIGNATURE = """
         where tgrelid = any({family}::oid[])
     union all select concat('r', oid, '.', xmin) from pg_rewrite
         where ev_class = any({tables}::oid[])
-    union all select concat('s', extract(epoch from pg_postmaster_start_time()))
+    union all select concat('s', extract(epoch from pg_postmaster_start_time()), '.',
+                            extract(epoch from stats_reset)) from pg_stat_bgwriter
     union all select concat('e', oid, '.', xmin) from pg_enum where enumtypid = any({types}::oid[])
 ) items (item))"""
 
@@ -78,8 +80,8 @@ def signature_of(source: Source) -> Composable:
 def require_signature(source: Source, expected: str, found: str) -> None:
     if found != expected:
         raise DatabaseUnavailable(
-            f"The definition of {source.root.label} or of a child changed while we worked. "
-            "Run the day again."
+            f"The definition of {source.root.label} or of a child changed while we worked, or "
+            "the server restarted. Run the day again."
         )
 
 
