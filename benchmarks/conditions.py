@@ -21,7 +21,7 @@ from tests.support.tcp import Relay
 
 _LAUNCH = """mutation ($run: ExecutionParams!) {
   launchRun(executionParams: $run) { ... on LaunchRunSuccess { run { runId } } } }"""
-_STATUS = "query ($id: ID!) { runOrError(runId: $id) { ... on Run { status } } }"
+_ENDED = "query ($id: ID!) { runOrError(runId: $id) { ... on Run { endTime } } }"
 _WRITE = "insert into tb_integration_log (tenant_id, provider, operation) values (1, 'p', 'o');"
 _LOCK_WAITS = "select count(*) from pg_stat_activity where wait_event_type = 'Lock'"
 
@@ -47,11 +47,11 @@ def webserver(rig):
                 "selector": job | {"repositoryLocationName": LOCATION},
                 "executionMetadata": {"tags": [{"key": "dagster/partition", "value": str(DAY)}]},
             }
-            began = time.perf_counter()
+            began = time.time()
             run_id = ask(_LAUNCH, run=run)["run"]["runId"]
-            while ask(_STATUS, id=run_id)["status"] not in ("SUCCESS", "FAILURE"):
-                time.sleep(0.25)
-            return copy.purged(Cost(time.perf_counter() - began))
+            while not (ended := ask(_ENDED, id=run_id)["endTime"]):
+                time.sleep(2)  # each answer takes CPU from the run
+            return copy.purged(Cost(ended - began))
 
     dataset = datasets.integration(rig.rows(INCIDENT_ROWS))
     web, cli = rig.medians((dataset, launched), (dataset, Copy.ours))

@@ -9,7 +9,7 @@ from retention_assets.postgres.replicas import Replica, replicas
 
 log = logging.getLogger(__name__)
 
-_LOOK_EVERY = 0.25
+_LOOK_EVERY = 1.0
 _LONGEST_PAUSE = 15 * 60
 
 

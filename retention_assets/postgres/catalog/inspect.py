@@ -71,7 +71,7 @@ def inspect_source(transaction: Transaction, config: Config, name: str) -> Sourc
         search_path=tuple(dict.fromkeys(namespaces)),
         type_oids=types.user_oids,
     )
-    transaction.raw(use_search_path(source.search_path))
+    transaction.prepend(use_search_path(source.search_path))
     for child in tables[1:]:
         check_join(transaction, source, child)
     check_rule(transaction, source, "where", settings.where)

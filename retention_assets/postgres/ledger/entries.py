@@ -23,15 +23,15 @@ where {mine} and released_at = created_at and reason ~ '^restored [0-9]+ records
 """Reads what returns.py writes."""
 
 _ENTRIES = f"""
-with back as (
-    select archive_date, sum(records)::int8 as records
-    from ({RETURNS}) each join {{ledger}}.tb_log_archive_run using (archive_date)
-    where {{mine}} and schema_version = {{version}} and after_revision < revision group by 1)
-select r.*, coalesce(c.purged, 0) - coalesce(back.records, 0) as purged_count,
-       coalesce(c.current, 0) as purged_of_revision,
+with back as materialized (
+    select archive_date, after_revision, sum(records) as records from ({RETURNS}) r group by 1, 2)
+select r.*, coalesce(c.current, 0) as purged_of_revision,
+       coalesce(c.purged, 0) - (
+           select coalesce(sum(records), 0)::int8 from back
+           where archive_date = r.archive_date and after_revision < r.revision) as purged_count,
        (select string_agg(reason, '; ' order by id) from {{ledger}}.tb_log_archive_hold
         where {{mine}} and archive_date = r.archive_date and released_at is null) as hold
-from {{ledger}}.tb_log_archive_run r left join back using (archive_date), lateral (
+from {{ledger}}.tb_log_archive_run r, lateral (
     select sum(deleted[1])::int8 as purged,
            sum(deleted[1]) filter (where manifest_key = r.manifest_key)::int8 as current
     from {{ledger}}.tb_log_archive_checkpoint where {{mine}} and archive_date = r.archive_date) c
@@ -132,6 +132,7 @@ class Ledger:
 
     def write(self, *statements: Composable) -> None:
         with self.database.transaction() as transaction:
+            transaction.commit_with_next()
             transaction.raw(*statements)
 
     def entries(self) -> dict[date, Entry]:

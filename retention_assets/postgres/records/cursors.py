@@ -9,7 +9,7 @@ from psycopg.sql import Composable, Identifier
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction, settings
 
-_PER_TRIP = 16
+_PER_TRIP = 64
 _numbers = itertools.count()
 
 
