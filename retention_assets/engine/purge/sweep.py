@@ -14,9 +14,9 @@ from retention_assets.postgres.failures import LOCK_TIMEOUT, STILL_REFERENCED
 from retention_assets.postgres.ledger.entries import Entry
 
 _MAX_LOCKED_BATCHES = 8
-# Blocks are bounded in bytes, so this bounds a batch's WAL. Once the workers' batches overflow the
-# server's WAL buffers, it writes them out a page at a time.
-_MAX_BLOCKS_A_BATCH = 3
+# Blocks are bounded in bytes, so this bounds a batch's WAL. Fewer cost round trips, and many more
+# overflow the server's WAL buffers, which it then writes out a page at a time.
+_MAX_BLOCKS_A_BATCH = 4
 
 
 class Sweep:
