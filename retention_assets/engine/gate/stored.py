@@ -11,7 +11,7 @@ from retention_assets.store.manifest import Block
 from retention_assets.store.members import inflate, require_digests
 from retention_assets.store.revisions import Revision
 
-Progress = Callable[[int], None]
+_Tell = Callable[[int], None]
 """Told how many records have been read."""
 
 
@@ -49,17 +49,17 @@ def verify_object(
     revision: Revision,
     *,
     block_digests: bool = True,
-    progress: Progress = lambda records: None,
+    progress: _Tell = lambda records: None,
 ) -> None:
     _exhaust(read_blocks(store, revision, block_digests=block_digests), progress)
 
 
-def verify_copy(store: Store, revision: Revision, progress: Progress) -> None:
+def verify_copy(store: Store, revision: Revision, progress: _Tell) -> None:
     """Just the size and the SHA-256, for the run that has inflated these very bytes already."""
     _exhaust(_members(store, revision), progress)
 
 
-def _exhaust(blocks: Iterable[tuple[Block, object]], progress: Progress) -> None:
+def _exhaust(blocks: Iterable[tuple[Block, object]], progress: _Tell) -> None:
     records = 0
     for block, _ in blocks:
         records += block.records

@@ -24,7 +24,8 @@ where {mine} and released_at = created_at and reason ~ '^restored [0-9]+ records
 
 _ENTRIES = f"""
 with back as materialized (
-    select archive_date, after_revision, sum(records) as records from ({RETURNS}) r group by 1, 2)
+    select archive_date, after_revision, sum(records) as records from ({RETURNS}) r
+    where {{which}} group by 1, 2)
 select r.*, coalesce(c.current, 0) as purged_of_revision,
        coalesce(c.purged, 0) - (
            select coalesce(sum(records), 0)::int8 from back

@@ -9,12 +9,11 @@ from psycopg.sql import Composable, Identifier
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction, settings
 
-_PER_TRIP = 64
 _numbers = itertools.count()
 
 
 def each_row(
-    transaction: Transaction, query: Composable, *, start: int = 0, step: int = 1
+    transaction: Transaction, query: Composable, *, per_trip: int, start: int = 0, step: int = 1
 ) -> Iterator[PGresult]:
     """The rows `[start::step]` of a query's result. The others stay on the server."""
     cursor = Identifier(f"retention {next(_numbers)}")
@@ -29,7 +28,7 @@ def each_row(
     )
     fetch = [compose("fetch 1 from {cursor}", cursor=cursor), *skip(step - 1)]
     while True:
-        for result in transaction.raw(*fetch * _PER_TRIP)[:: len(fetch)]:
+        for result in transaction.raw(*fetch * per_trip)[:: len(fetch)]:
             if not result.ntuples:
                 transaction.prepend(compose("close {cursor}", cursor=cursor))
                 return

@@ -18,6 +18,9 @@ Bound = tuple[str, ...]
 """PostgreSQL's text for a time, then for a key where rows that share a time are cut apart."""
 
 _MAX_PLACES = 200_000
+_BOUNDS_A_TRIP = 64
+_LISTS_A_TRIP = 16
+"""Fewer, since a list of places can take megabytes, and each share holds a trip's worth."""
 
 _PLACES = """
 select bucket, case when count(*) <= {most} then array_agg(place) end
@@ -84,7 +87,7 @@ def cut(
         condition=span.condition(source),
     )
     start = span.start
-    for result in each_row(transaction, query, start=rows, step=rows):
+    for result in each_row(transaction, query, per_trip=_BOUNDS_A_TRIP, start=rows, step=rows):
         end = tuple((result.get_value(0, n) or b"").decode() for n in range(result.nfields))
         if end != start:
             yield replace(span, start=start, end=end)
@@ -98,7 +101,7 @@ def find_places(
     """Of the rows in adjoining spans that meet `among`, each under its span's number."""
     transaction.prepend(*settings(enable_hashagg="off"))  # it would hold the whole day in memory
     query = compose(_PLACES, most=_MAX_PLACES, rows=_bucketed(source, spans, among))
-    for result in each_row(transaction, query):
+    for result in each_row(transaction, query, per_trip=_LISTS_A_TRIP):
         places.add(number(result, 0, 0), result.get_value(0, 1))
 
 
