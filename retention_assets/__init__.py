@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from retention_assets.engine.reading.frames import read_archive
     from retention_assets.graph.build import build_definitions
     from retention_assets.graph.component import RetentionComponent
     from retention_assets.graph.s3 import ArchiveS3Resource
+    from retention_assets.history.frames import read_archive
 
 __all__ = ["ArchiveS3Resource", "RetentionComponent", "build_definitions", "read_archive"]
 
@@ -15,7 +15,7 @@ _MODULES = {
     "ArchiveS3Resource": "graph.s3",
     "RetentionComponent": "graph.component",
     "build_definitions": "graph.build",
-    "read_archive": "engine.reading.frames",
+    "read_archive": "history.frames",
 }
 
 

@@ -12,7 +12,7 @@ def doctor(invocation: typer.Context, config: ConfigFile = None) -> None:
 
     Changes nothing in the database, and leaves one small object in the store.
     """
-    from retention_assets.engine.advice.doctor import examine
+    from retention_assets.admin.doctor import examine
 
     levels: Counter[str] = Counter()
     status = 0

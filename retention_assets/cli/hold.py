@@ -25,12 +25,12 @@ def add(
     config: ConfigFile = None,
 ) -> None:
     """Hold one day, or with --to several. A purge that is under way stops."""
-    from retention_assets.engine.context import Context
-    from retention_assets.engine.holds import add_hold
+    from retention_assets.admin.holds import add_hold
+    from retention_assets.run.services import Services
 
-    with Context(read_config(invocation, config)) as context:
-        for name in source or context.config.sources:
-            gone = add_hold(context, name, first, last or first, reason)
+    with Services(read_config(invocation, config)) as services:
+        for name in source or services.config.sources:
+            gone = add_hold(services, name, first, last or first, reason)
             print(f"{name}: {first} to {last or first} is on hold.")
             if gone:
                 print(f"{name}: {gone} of these days had rows purged; see `retention restore`.")
@@ -39,11 +39,13 @@ def add(
 @app.command("list")
 def list_(invocation: typer.Context, source: Sources = None, config: ConfigFile = None) -> None:
     """Show the holds in force."""
-    from retention_assets.engine.context import Context
-    from retention_assets.engine.holds import list_holds
+    from retention_assets.admin.holds import list_holds
+    from retention_assets.run.services import Services
 
-    with Context(read_config(invocation, config)) as context:
-        holds = [h for name in source or context.config.sources for h in list_holds(context, name)]
+    with Services(read_config(invocation, config)) as services:
+        holds = [
+            h for name in source or services.config.sources for h in list_holds(services, name)
+        ]
     for hold in holds:
         by = f"{hold.created_by}, {hold.created_at:%Y-%m-%d}"
         print(f"{hold.source}  {hold.first} to {hold.last}  {hold.reason}  ({by})")
@@ -63,10 +65,10 @@ def release(
     config: ConfigFile = None,
 ) -> None:
     """Let the next run purge these days."""
-    from retention_assets.engine.context import Context
-    from retention_assets.engine.holds import release_hold
+    from retention_assets.admin.holds import release_hold
+    from retention_assets.run.services import Services
 
-    with Context(read_config(invocation, config)) as context:
-        for name in source or context.config.sources:
-            days = release_hold(context, name, first, last or first, reason)
+    with Services(read_config(invocation, config)) as services:
+        for name in source or services.config.sources:
+            days = release_hold(services, name, first, last or first, reason)
             print(f"{name}: released {days} days.")

@@ -37,9 +37,9 @@ def init(
 
     With no table, list the likely ones. Changes nothing in the database, and overwrites no file.
     """
+    from retention_assets.admin.starter import write_starter
     from retention_assets.config import Config
     from retention_assets.config.file import config_path
-    from retention_assets.engine.advice.starter import write_starter
 
     named = [*(tables or ()), *(more or ())]
     if not named:
@@ -53,7 +53,7 @@ def init(
 
 
 def _list_likely(url: str | None) -> None:
-    from retention_assets.engine.advice.starter import list_likely
+    from retention_assets.admin.starter import list_likely
 
     found = list_likely(url)
     print("Tables with a time column, largest first:" if found else "No table has a time column.")

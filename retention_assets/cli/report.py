@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from retention_assets.engine.outcomes import Archived, Failed, Gated, NotPurged, Outcome, Purged
+from retention_assets.run.outcomes import Archived, Failed, Gated, NotPurged, Outcome, Purged
 
 
 class Report:

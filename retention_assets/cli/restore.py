@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from retention_assets.cli.options import ConfigFile, FirstDay, LastDay, OneSource, read_config
-from retention_assets.engine.reading.reused_keys import ReusedKeys
 from retention_assets.errors import ConfigError
+from retention_assets.history.reused_keys import ReusedKeys
 
 
 def restore(
@@ -32,14 +32,14 @@ def restore(
     config: ConfigFile = None,
 ) -> None:
     """Bring archived rows back from the store. It is safe to run again."""
-    from retention_assets.engine.context import Context
-    from retention_assets.engine.reading import restore as engine
+    from retention_assets.restore import restore as engine
+    from retention_assets.run.services import Services
 
     if live == (into is not None):
         raise ConfigError("Say where the rows go: give either --into SCHEMA or --live.")
-    with Context(read_config(invocation, config)) as context:
+    with Services(read_config(invocation, config)) as services:
         done = engine.restore(
-            context,
+            services,
             source,
             first,
             last,

@@ -22,8 +22,8 @@ def _command(name: str, summary: str) -> Callable[..., None]:
         config: ConfigFile = None,
     ) -> None:
         from retention_assets.cli.report import Report
-        from retention_assets.engine.run import Request
         from retention_assets.graph.in_process import run_in_process
+        from retention_assets.run.catch_up import Request
 
         settings = read_config(invocation, config)
         request = Request(

@@ -29,17 +29,17 @@ def setup(
     config: ConfigFile = None,
 ) -> None:
     """Create or migrate the ledger and the SQL guard. Safe to run again."""
-    from retention_assets.engine.context import Context
-    from retention_assets.engine.setup import set_up
-    from retention_assets.postgres.grants import Roles, grants_script
+    from retention_assets.admin.grants import Roles, grants_script
+    from retention_assets.admin.setup import set_up
+    from retention_assets.run.services import Services
 
     if grants and moved:
         raise typer.BadParameter("--grants changes nothing, so give --moved by itself.")
     roles = Roles(application_role, archiver_role, purger_role)
-    with Context(read_config(invocation, config)) as context:
+    with Services(read_config(invocation, config)) as services:
         if grants:
-            script = grants_script(context.database, context.config, roles)
+            script = grants_script(services.database, services.config, roles)
             sys.stdout.buffer.write(f"{script}\n".encode())  # as the script declares: UTF-8
             return
-        set_up(context, moved=moved)
-    print(f"The ledger is ready in schema {context.config.database.ledger_schema}.")
+        set_up(services, moved=moved)
+    print(f"The ledger is ready in schema {services.config.database.ledger_schema}.")

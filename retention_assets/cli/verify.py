@@ -19,14 +19,14 @@ def verify(
     config: ConfigFile = None,
 ) -> None:
     """Re-read the stored revisions against their manifests. Needs only the store."""
-    from retention_assets.engine.context import Context
-    from retention_assets.engine.reading import verify as engine
+    from retention_assets.history import verify as engine
+    from retention_assets.run.services import Services
 
     failed = False
-    with Context(read_config(invocation, config)) as context:
-        for name in source or context.config.sources:
+    with Services(read_config(invocation, config)) as services:
+        for name in source or services.config.sources:
             days = revisions = records = findings = 0
-            for verified in engine.verify(context, name, first, last):
+            for verified in engine.verify(services, name, first, last):
                 days += 1
                 revisions += len(verified.revisions)
                 records += sum(each.manifest.record_count for each in verified.revisions)

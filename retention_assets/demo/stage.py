@@ -11,14 +11,14 @@ from typing import Any
 import psycopg
 import yaml
 
+from retention_assets.admin.setup import set_up
 from retention_assets.config import Config, load_config
 from retention_assets.days import ONE_DAY, day_of
 from retention_assets.demo import data
 from retention_assets.demo.postgres import ThrowawayPostgres, throwaway_postgres
 from retention_assets.demo.processes import scratch_directory
-from retention_assets.engine.context import Context
-from retention_assets.engine.setup import set_up
 from retention_assets.online import AttemptLog
+from retention_assets.run.services import Services
 
 ZONE = "Asia/Shanghai"
 DAYS = 4
@@ -69,8 +69,8 @@ def throwaway_stage() -> Iterator[Stage]:
         }
         file.write_text(yaml.safe_dump(settings))
         config = load_config(file)
-        with Context(config) as context:
-            set_up(context)
+        with Services(config) as services:
+            set_up(services)
         yield Stage(postgres, connection, file, config, days)
 
 

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from retention_assets.days import day_end
 from retention_assets.demo.stage import DAYS, STUCK_ROWS, ZONE, Stage
-from retention_assets.engine.context import Context
-from retention_assets.engine.outcomes import Archived, Failed, NotPurged, Outcome, Purged
-from retention_assets.engine.reading.restore import restore
-from retention_assets.engine.run import Request
 from retention_assets.errors import RetentionError
 from retention_assets.graph.in_process import run_in_process
+from retention_assets.restore.restore import restore
+from retention_assets.run.catch_up import Request
+from retention_assets.run.outcomes import Archived, Failed, NotPurged, Outcome, Purged
+from retention_assets.run.services import Services
 
 Kind = TypeVar("Kind")
 
@@ -98,8 +98,8 @@ class _Story:
 
     def restore(self) -> str:
         days = self._stage.days
-        with Context(self._stage.config) as context:
-            restored = restore(context, "integration", days[1], days[-1], into="restored")
+        with Services(self._stage.config) as services:
+            restored = restore(services, "integration", days[1], days[-1], into="restored")
         _expect("digest", self._digest("restored.tb_integration_log t"), self._original)
         return (
             f"Restored {days[1]} to {days[-1]} from the store: "

@@ -19,17 +19,17 @@ from dagster import (
 )
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
+from retention_assets.archive.day import archive_day
 from retention_assets.config import Config
-from retention_assets.engine.archive.day import archive_day
-from retention_assets.engine.context import Context
-from retention_assets.engine.gate.day import gate_day
-from retention_assets.engine.outcomes import Outcome
-from retention_assets.engine.purge.partition import purge_partition
 from retention_assets.errors import ConfigError
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Event
 from retention_assets.graph.specs import specs_of
 from retention_assets.graph.steps import recording
+from retention_assets.proof.gate import gate_day
+from retention_assets.purge.partition import purge_partition
+from retention_assets.run.outcomes import Outcome
+from retention_assets.run.services import Services
 
 
 def build_assets(config: Config, names: Names, source: str) -> list[AssetsDefinition | AssetSpec]:
@@ -82,12 +82,12 @@ def days_job(names: Names, source: str) -> UnresolvedAssetJobDefinition:
 
 
 def _step(
-    step: OpExecutionContext, names: Names, work: Callable[[Context, date], Iterable[Outcome]]
+    step: OpExecutionContext, names: Names, work: Callable[[Services, date], Iterable[Outcome]]
 ) -> Iterator[Event | MaterializeResult[Any] | AssetCheckResult]:
     with recording(step, names) as recorder:
         if not step.has_partition_key:
             raise ConfigError(f"Choose one day, or give a range to the job {names.catch_up}.")
-        for outcome in work(recorder.context, date.fromisoformat(step.partition_key)):
+        for outcome in work(recorder.services, date.fromisoformat(step.partition_key)):
             for event in recorder.record(outcome):
                 yield _as_result(step, event)
                 if isinstance(event, AssetCheckEvaluation):

@@ -9,12 +9,12 @@ from dagster import Config, Nothing, OpDefinition, OpExecutionContext, Out, Outp
 from pydantic import Field
 
 from retention_assets.config.values import parse_day
-from retention_assets.engine.outcomes import NotPurged, Outcome
-from retention_assets.engine.run import Request, run
 from retention_assets.errors import ConfigError
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Event
 from retention_assets.graph.steps import keep_connection, recording
+from retention_assets.run.catch_up import Request, run
+from retention_assets.run.outcomes import NotPurged, Outcome
 
 DESCRIPTION = "Archives and purges every day that is due, oldest first, each source on its own."
 
@@ -62,7 +62,7 @@ def catch_up_op(
     def catch_up(context: OpExecutionContext, config: CatchUp) -> Iterator[Event | Output[None]]:
         keep_connection(context)
         with recording(context, names) as recorder:
-            outcomes = watch(run(recorder.context, config.request()))
+            outcomes = watch(run(recorder.services, config.request()))
             for outcome in _worth_recording(context, outcomes):
                 yield from recorder.record(outcome)
         yield Output(None)

@@ -17,10 +17,10 @@ from dagster import (
 )
 from pydantic import TypeAdapter
 
-from retention_assets.engine.outcomes import Check, Failed
 from retention_assets.errors import RetentionError, Unavailable
+from retention_assets.format.schema import Frozen
 from retention_assets.graph.names import Names
-from retention_assets.schema import Frozen
+from retention_assets.run.outcomes import Check, Failed
 
 FAULTS = "retention/faults"
 

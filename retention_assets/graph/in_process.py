@@ -16,14 +16,14 @@ from dagster import (
 )
 
 from retention_assets.config import Config
-from retention_assets.engine.context import Context, Progress
-from retention_assets.engine.outcomes import Failed, Outcome
-from retention_assets.engine.run import Request
 from retention_assets.errors import ConfigError, RetentionError, Unavailable
 from retention_assets.graph.catch_up import CatchUp, catch_up_op
 from retention_assets.graph.events import LAUNCHED_BY, StepFailed
 from retention_assets.graph.names import Names
 from retention_assets.graph.steps import Engine, job_of
+from retention_assets.run.catch_up import Request
+from retention_assets.run.outcomes import Failed, Outcome
+from retention_assets.run.services import Progress, Services
 
 _WITHOUT = "Unset DAGSTER_HOME to run without recording."
 # Capturing would take the terminal away from the progress display.
@@ -49,7 +49,7 @@ def run_in_process(
     # No pool: a killed command would hold it until run monitoring ended its run.
     step = catch_up_op(names, watch=watch)
     catch_up = job_of(step, logger_defs={"console": LoggerDefinition(lambda _: _silent())})
-    engine = Engine(lambda: Context(config, progress=progress))
+    engine = Engine(lambda: Services(config, progress=progress))
     try:
         with _instance() as instance, engine:
             catch_up.execute_in_process(

@@ -4,9 +4,9 @@ from typing import Any
 
 from dagster import TableColumn, TableColumnConstraints, TableSchema
 
-from retention_assets.engine.outcomes import Archived, Purged
+from retention_assets.format.manifest import Manifest
+from retention_assets.run.outcomes import Archived, Purged
 from retention_assets.store.base import Store
-from retention_assets.store.manifest import Manifest
 
 
 def of_archive(archived: Archived, store: Store) -> dict[str, Any]:

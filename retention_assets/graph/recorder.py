@@ -17,8 +17,11 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 
 from retention_assets.days import day_end, day_start, period
-from retention_assets.engine.context import Context
-from retention_assets.engine.outcomes import (
+from retention_assets.graph import metadata
+from retention_assets.graph.events import PENDING_AGE, VANISHED_ROWS, Fault
+from retention_assets.graph.names import Names
+from retention_assets.history.days import DayVerified
+from retention_assets.run.outcomes import (
     Archived,
     Check,
     Failed,
@@ -27,10 +30,7 @@ from retention_assets.engine.outcomes import (
     Outcome,
     Purged,
 )
-from retention_assets.engine.reading.history import DayVerified
-from retention_assets.graph import metadata
-from retention_assets.graph.events import PENDING_AGE, VANISHED_ROWS, Fault
-from retention_assets.graph.names import Names
+from retention_assets.run.services import Services
 
 Event = AssetMaterialization | AssetObservation | AssetCheckEvaluation
 
@@ -38,8 +38,8 @@ Event = AssetMaterialization | AssetObservation | AssetCheckEvaluation
 class Recorder:
     """Each event must be stored before the next is asked for: checks point at earlier ones."""
 
-    def __init__(self, step: OpExecutionContext, context: Context, names: Names) -> None:
-        self.context = context
+    def __init__(self, step: OpExecutionContext, services: Services, names: Names) -> None:
+        self.services = services
         self.faults: list[Fault] = []
         self._step = step
         self._names = names
@@ -78,7 +78,7 @@ class Recorder:
         yield AssetMaterialization(
             self._names.asset(source, "archive"),
             partition=str(day),
-            metadata=metadata.of_archive(archived, self.context.store),
+            metadata=metadata.of_archive(archived, self.services.store),
         )
         self._targets.pop((source, day), None)
         said = f"{vanished} records have left the database that we did not purge."
@@ -90,8 +90,8 @@ class Recorder:
         facts: dict[str, Any] = {"pending": gated.pending}
         said, passed = "No row is pending.", True
         if gated.oldest_pending:
-            age = (self.context.clock() - gated.oldest_pending).total_seconds()
-            passed = age <= self.context.config.alerts.pending_age
+            age = (self.services.clock() - gated.oldest_pending).total_seconds()
+            passed = age <= self.services.config.alerts.pending_age
             facts["oldest"] = gated.oldest_pending.isoformat()
             facts["oldest_age_hours"] = round(age / 3600, 1)
             said = f"{gated.pending} rows are pending, the oldest for {age / 3600:.1f} hours."
@@ -136,7 +136,7 @@ class Recorder:
 
     def _verified(self, verified: DayVerified) -> Iterator[Event]:
         """Damage to a revision that was replaced in time needs nobody, so it only gets logged."""
-        source, day, zone = verified.source, verified.day, self.context.config.timezone
+        source, day, zone = verified.source, verified.day, self.services.config.timezone
         when = period(day_start(day, zone), day_end(day, zone), zone)
         for finding in verified.findings:
             level = "WARNING" if finding.superseded else "CRITICAL"

@@ -6,10 +6,10 @@ from typing import Any
 from dagster import InitResourceContext, resource
 
 from retention_assets.config import Config
-from retention_assets.engine.context import Context
 from retention_assets.graph.names import Names
 from retention_assets.graph.s3 import ArchiveS3Resource
 from retention_assets.graph.steps import Engine
+from retention_assets.run.services import Services
 from retention_assets.store.location import names_bucket, open_store
 
 
@@ -19,12 +19,12 @@ def build_resources(config: Config, names: Names, s3: ArchiveS3Resource | None) 
         description="The database connections, the store and the proofs that a run's steps share.",
     )
     def engine(init: InitResourceContext) -> Iterator[Engine]:
-        def open_context() -> Context:
+        def open_services() -> Services:
             credentials: ArchiveS3Resource = getattr(init.resources, names.s3)
             client = credentials.get_client(config.store) if names_bucket(config.store) else None
-            return Context(config, store=open_store(config.store, client))
+            return Services(config, store=open_store(config.store, client))
 
-        with Engine(open_context) as shared:
+        with Engine(open_services) as shared:
             yield shared
 
     return {names.engine: engine, names.s3: s3 or ArchiveS3Resource()}

@@ -7,13 +7,13 @@ from dagster import JobDefinition, Nothing, OpDefinition, OpExecutionContext, Ou
 from pydantic import Field
 
 from retention_assets.config import Config
-from retention_assets.engine.reading.verify import reverify_oldest
 from retention_assets.errors import RetentionError
 from retention_assets.graph.events import Fault
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Event
 from retention_assets.graph.schedule import default_status
 from retention_assets.graph.steps import recording
+from retention_assets.history.verify import reverify_oldest
 
 
 class Reverify(dagster.Config):
@@ -29,9 +29,9 @@ def reverify_op(names: Names) -> OpDefinition:
     )
     def reverify(context: OpExecutionContext, config: Reverify) -> Iterator[Event | Output[None]]:
         with recording(context, names) as recorder:
-            for source in recorder.context.config.sources:
+            for source in recorder.services.config.sources:
                 try:
-                    for verified in reverify_oldest(recorder.context, source, config.days):
+                    for verified in reverify_oldest(recorder.services, source, config.days):
                         yield from recorder.record(verified)
                 except RetentionError as error:
                     where = {"source": source, "step": "verify"}

@@ -18,12 +18,12 @@ from dagster import (
 
 from retention_assets.config import Config
 from retention_assets.days import days_between, last_complete_day
-from retention_assets.engine.context import Context
-from retention_assets.engine.due import find_due
-from retention_assets.engine.purge.eligibility import planned_wait
 from retention_assets.errors import RetentionError
 from retention_assets.graph.catch_up import CatchUp
 from retention_assets.graph.events import THROUGH, failures_of
+from retention_assets.purge.eligibility import planned_wait
+from retention_assets.run.due import find_due
+from retention_assets.run.services import Services
 
 _HOUR = timedelta(hours=1)
 _LONGEST_BACKOFF = 4 * _HOUR
@@ -97,11 +97,11 @@ def _under_way(instance: DagsterInstance, job: str, now: datetime) -> str | None
 
 def _nothing_due(config: Config, last: date, now: datetime) -> str | None:
     try:
-        with Context(config, clock=lambda: now) as context:
+        with Services(config, clock=lambda: now) as services:
             for source in config.sources:
                 days = days_between(config.first_day(source), last)
-                due = find_due(context, source, days, watch_online=False) if days else []
-                if any(each.stale or not planned_wait(context, each.entry) for each in due):
+                due = find_due(services, source, days, watch_online=False) if days else []
+                if any(each.stale or not planned_wait(services, each.entry) for each in due):
                     return None
     except RetentionError:
         return None  # the run meets it too, and a failed run alerts where a failed tick does not

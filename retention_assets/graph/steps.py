@@ -14,11 +14,11 @@ from dagster import (
     OpExecutionContext,
 )
 
-from retention_assets.engine.context import Context
 from retention_assets.errors import RetentionError
 from retention_assets.graph.events import Fault, StepFailed
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Recorder
+from retention_assets.run.services import Services
 
 
 class Engine(ExitStack):
@@ -27,14 +27,14 @@ class Engine(ExitStack):
     A step in a process of its own finds no proof, so its purge passes the gate again.
     """
 
-    def __init__(self, open_context: Callable[[], Context]) -> None:
+    def __init__(self, open_services: Callable[[], Services]) -> None:
         super().__init__()
-        self._open_context = open_context
+        self._open_services = open_services
 
     @cached_property
-    def context(self) -> Context:
+    def services(self) -> Services:
         """Opened by the first step, so that a bad setting fails it with a plain message."""
-        return self.enter_context(self._open_context())
+        return self.enter_context(self._open_services())
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def recording(step: OpExecutionContext, names: Names) -> Iterator[Recorder]:
     faults, raised = [], None
     try:
         with _engine_log(step.log):
-            recorder = Recorder(step, engine.context, names)
+            recorder = Recorder(step, engine.services, names)
             faults = recorder.faults
             yield recorder
     except RetentionError as error:

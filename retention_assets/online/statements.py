@@ -9,11 +9,11 @@ from typing import Any
 
 from psycopg.sql import SQL, Composable, Identifier
 
+from retention_assets.format.schema import Column
 from retention_assets.online.errors import InvalidQuery
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import use_search_path
 from retention_assets.postgres.source import Source, Table
-from retention_assets.schema import Column
 
 # Where things stand in a result's rows. Every statement starts with the first two.
 WINDOW, OVERTAKEN, POSITION, RECORD = 0, 1, 2, slice(3, None)

@@ -1,1 +1,1 @@
-"""Connections and all the engine's SQL: catalog, records, ledger and restore."""
+"""Connections, and the SQL that reads users' tables."""

@@ -7,9 +7,9 @@ from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.config import SourceConfig
 from retention_assets.days import day_end, day_start
+from retention_assets.format.schema import Definition, TableSchema
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.time_column import TimeColumn
-from retention_assets.schema import Definition, TableSchema
 
 Keys = tuple[tuple[str, ...], ...]
 """Records' keys, as PostgreSQL's text."""
@@ -23,7 +23,7 @@ class Table:
     """Its place in `Source.tables`, and in every list of counts."""
     parent: int | None
     oid: int
-    family: tuple[int, ...]
+    partition_oids: tuple[int, ...]
     """Its own oid, and its partitions'."""
     base_types: dict[str, str]
     """For each column of a built-in scalar type, that type's name, seen through domains."""

@@ -1,1 +1,1 @@
-"""Where revisions live: the S3 and directory stores, the manifest and the key layout."""
+"""Stores that keep bytes: S3 and directories."""

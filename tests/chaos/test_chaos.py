@@ -7,8 +7,8 @@ import os
 import random
 from dataclasses import replace
 
-from retention_assets.engine.outcomes import Failed
-from retention_assets.engine.reading.restore import restore
+from retention_assets.restore.restore import restore
+from retention_assets.run.outcomes import Failed
 from tests.chaos.faults import Faults
 from tests.chaos.traffic import SOURCES, TABLES, Traffic
 from tests.support.s3_proxy import s3_proxy
@@ -24,11 +24,11 @@ def rows_of(site, table):
 
 
 def assert_nothing_lost(site, committed, schema):
-    with site.context() as context:
+    with site.services() as services:
         for source in SOURCES:
-            for day, entry in context.ledger(source).entries().items():
+            for day, entry in services.ledger(source).entries().items():
                 if entry.revision:
-                    restore(context, source, day, day, into=schema)
+                    restore(services, source, day, day, into=schema)
     for table, rows in committed.items():
         online = rows_of(site, table)
         assert rows_of(site, f"{schema}.{table}") | online == rows

@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 
 from retention_assets.config import load_config
-from retention_assets.engine.context import Context
-from retention_assets.engine.run import Request, run
 from retention_assets.errors import RetentionError
+from retention_assets.run.catch_up import Request, run
+from retention_assets.run.services import Services
 from retention_assets.store.location import open_store
 
 if __name__ == "__main__":
@@ -18,5 +18,5 @@ if __name__ == "__main__":
     print("ready", flush=True)
     while os.getppid() == parent:
         # Anything but one of our own errors ends the process, and so fails the test.
-        with suppress(RetentionError), Context(config, store=store) as context:
-            list(run(context, Request()))
+        with suppress(RetentionError), Services(config, store=store) as services:
+            list(run(services, Request()))

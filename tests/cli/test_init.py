@@ -5,12 +5,12 @@ import pytest
 from psycopg.sql import Identifier, Literal
 from typer.testing import CliRunner
 
+from retention_assets.admin.doctor import examine
+from retention_assets.admin.setup import set_up
 from retention_assets.cli.main import app
 from retention_assets.demo import data
-from retention_assets.engine.advice.doctor import examine
-from retention_assets.engine.outcomes import Failed
-from retention_assets.engine.setup import set_up
 from retention_assets.errors import ConfigError
+from retention_assets.run.outcomes import Failed
 from tests.support.site import DAY1, DAY2, DAY3, ZONE, only
 from tests.tables.tables import LOG, with_instants
 
@@ -44,8 +44,8 @@ def rules(site):
 def purge_everything(site):
     edit(site, "enabled: false", "enabled: true")
     edit(site, "# keep_days: 30", "keep_days: 0")
-    with site.context() as context:
-        set_up(context)
+    with site.services() as services:
+        set_up(services)
     assert [f.text for f in examine(site.config) if f.level == "problem"] == []
     assert not only(site.run(), Failed)
 
@@ -118,7 +118,7 @@ def test_the_file_is_refused_until_a_zone_or_unit_is_filled_in(
     )
     line = re.search(rf"Fill in {key} on line (\d+)", init(script, "log"))[1]
     with pytest.raises(ConfigError, match=f"line {line}: sources.log.{key}: the value is empty"):
-        site.context()
+        site.services()
     edit(site, f"{key}:  #", f"{key}: {answer}  #")
     purge_everything(site)
     assert site.ids() == []
@@ -202,7 +202,7 @@ def test_where_pending_rows_cannot_be_told_the_file_is_refused_until_a_rule_is_c
     assert rules(site) == [offered]
     line = re.search(r"Fill in final_when on line (\d+)", output)[1]
     with pytest.raises(ConfigError, match=f"line {line}: sources.log.final_when: .* empty"):
-        site.context()
+        site.services()
 
 
 def test_with_no_sign_of_pending_rows_every_row_is_final(site, init):

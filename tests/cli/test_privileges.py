@@ -13,12 +13,12 @@ from botocore.config import Config
 from botocore.exceptions import ClientError
 from psycopg import sql
 
+from retention_assets.admin.grants import Roles, grants_script
+from retention_assets.admin.holds import add_hold, list_holds, release_hold
 from retention_assets.demo import data
-from retention_assets.engine.holds import add_hold, list_holds, release_hold
 from retention_assets.errors import ConfigError
+from retention_assets.ledger.installation import TABLES
 from retention_assets.online import Archived, Online
-from retention_assets.postgres.grants import Roles, grants_script
-from retention_assets.postgres.ledger.installation import TABLES
 from retention_assets.postgres.replicas import replicas
 from retention_assets.store.probe import probe
 from tests.support.docs import example
@@ -74,8 +74,8 @@ def login(postgres, site, role):
 
 
 def script_for(site, roles):
-    with site.context() as context:
-        return grants_script(context.database, context.config, roles)
+    with site.services() as services:
+        return grants_script(services.database, services.config, roles)
 
 
 def fresh_roles():
@@ -138,11 +138,11 @@ def test_the_whole_job_runs_with_the_least_privileges(
     assert site.sql("select distinct online_from from retention_window") == [(None,)]
 
     monkeypatch.setenv("PURGE_DATABASE_URL", purger)
-    with site.context() as context:
-        add_hold(context, "integration", DAY2, DAY3, "a dispute")
-        release_hold(context, "integration", DAY3, DAY3)
-        assert [hold.last for hold in list_holds(context, "integration")] == [DAY2]
-        assert all(finding.ok for finding in probe(context.store))
+    with site.services() as services:
+        add_hold(services, "integration", DAY2, DAY3, "a dispute")
+        release_hold(services, "integration", DAY3, DAY3)
+        assert [hold.last for hold in list_holds(services, "integration")] == [DAY2]
+        assert all(finding.ok for finding in probe(services.store))
     succeeds("run")
     succeeds("verify")
 
@@ -221,9 +221,9 @@ def test_the_archiver_sees_replica_lag(site, postgres):
     roles = fresh_roles()
     psql(postgres, site, script_for(site.install_log(), roles))
     site.configure(database={"url": login(postgres, site, roles.archiver)})
-    with standby(postgres), site.context() as context:
+    with standby(postgres), site.services() as services:
         until(lambda: site.sql("select 1 from pg_stat_replication where state = 'streaming'"))
-        assert {replica.lag is None for replica in replicas(context.database)} == {False}
+        assert {replica.lag is None for replica in replicas(services.database)} == {False}
 
 
 def test_an_upsert_that_reads_another_table_gets_what_it_needs(site, postgres):

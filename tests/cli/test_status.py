@@ -6,8 +6,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from typer.testing import CliRunner
 
+from retention_assets.admin.holds import add_hold, release_hold
 from retention_assets.cli.main import app
-from retention_assets.engine.holds import add_hold, release_hold
 from retention_assets.errors import ConfigError, DatabaseError
 from tests.restore.support import add_late_row, restore, run
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
@@ -35,8 +35,8 @@ def samples(site):
 
 
 def hold(site, day, reason):
-    with site.context() as context:
-        add_hold(context, "log", day, day, reason)
+    with site.services() as services:
+        add_hold(services, "log", day, day, reason)
 
 
 @pytest.fixture
@@ -112,8 +112,8 @@ def counts(site):
 
 
 def purge_again(site):
-    with site.context() as context:
-        release_hold(context, "log", DAY1, DAY3)
+    with site.services() as services:
+        release_hold(services, "log", DAY1, DAY3)
     run(site)
     assert site.value("select count(*) from log where at < %s", at(TODAY, 0)) == 0
 

@@ -1,7 +1,7 @@
 import pytest
 
-from retention_assets.engine.context import Context
 from retention_assets.errors import ConfigError, RetentionError
+from retention_assets.run.services import Services
 
 URL = "postgresql://app:hunter2@127.0.0.1/app"
 REST = "start_date: 2026-08-01\nsources: {log: {table: log, time_column: at}}\n"
@@ -53,10 +53,10 @@ def test_no_error_in_the_file_repeats_a_password(refusal, text):
 def test_no_error_in_a_url_repeats_its_password(load, postgres, url):
     config = load(f"{REST}database:\n  url: {url.format(port=postgres.port)}")
     with (
-        Context(config) as context,
+        Services(config) as services,
         pytest.raises(RetentionError, match=r"database\.url") as caught,
     ):
-        context.require_ledger()
+        services.require_ledger()
     assert "hunter2" not in f"{caught.value} {config!r}"
 
 

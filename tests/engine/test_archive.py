@@ -5,8 +5,8 @@ from datetime import date, timedelta
 import pytest
 from isal import igzip_lib
 
-from retention_assets.engine.outcomes import Archived, Failed, Gated
 from retention_assets.errors import ConfigError
+from retention_assets.run.outcomes import Archived, Failed, Gated
 from tests.support.site import DAY1, DAY2, TODAY, at, only
 
 

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from retention_assets.engine.outcomes import Failed, Purged
+from retention_assets.run.outcomes import Failed, Purged
 from tests.support.site import DAY1, at, only
 from tests.support.tamper import flip_byte, forge, overwrite
 

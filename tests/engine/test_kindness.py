@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from retention_assets.demo.postgres import throwaway_postgres
-from retention_assets.engine.outcomes import Failed, NotPurged
+from retention_assets.run.outcomes import Failed, NotPurged
 from tests.support.servers import pgbouncer, standby
 from tests.support.site import DAY1, DAY2, TODAY, Site, at, only, until
 

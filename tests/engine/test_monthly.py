@@ -2,10 +2,10 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from retention_assets.engine.archive.day import archive_day
-from retention_assets.engine.outcomes import Archived, Failed, NotPurged
-from retention_assets.engine.purge.partition import purge_partition
-from retention_assets.engine.run import Request, run
+from retention_assets.archive.day import archive_day
+from retention_assets.purge.partition import purge_partition
+from retention_assets.run.catch_up import Request, run
+from retention_assets.run.outcomes import Archived, Failed, NotPurged
 from tests.support.site import only
 from tests.support.tamper import flip_byte
 
@@ -22,8 +22,8 @@ def monthly(site):
 
 def run_on(site, today, **request):
     now = datetime(today.year, today.month, today.day, tzinfo=UTC)
-    with site.context(clock=lambda: now) as context:
-        return list(run(context, Request(**request)))
+    with site.services(clock=lambda: now) as services:
+        return list(run(services, Request(**request)))
 
 
 def left(site):
@@ -76,8 +76,8 @@ def test_trouble_in_one_source_keeps_the_whole_month_of_every_source(monthly, tr
 def test_a_month_that_came_too_early_is_purged_by_the_one_it_waited_for(monthly):
     may = datetime(2025, 5, 1, tzinfo=UTC)
     for day, remaining in ((APRIL_1, list(range(1, 31))), (MARCH[0], [])):
-        with monthly.context(clock=lambda: may) as context:
-            archive_day(context, "audit", day)
-            outcomes = list(purge_partition(context, "audit", day, may_archive=True))
+        with monthly.services(clock=lambda: may) as services:
+            archive_day(services, "audit", day)
+            outcomes = list(purge_partition(services, "audit", day, may_archive=True))
         assert not only(outcomes, Failed)
         assert left(monthly) == [remaining] * 2

@@ -3,11 +3,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from retention_assets.admin.holds import add_hold, list_holds, release_hold
+from retention_assets.archive.day import archive_day
 from retention_assets.demo.data import AUDIT_SQL
-from retention_assets.engine.archive.day import archive_day
-from retention_assets.engine.holds import add_hold, list_holds, release_hold
-from retention_assets.engine.outcomes import Archived, Failed, NotPurged, Purged
-from retention_assets.engine.purge.partition import purge_partition
+from retention_assets.purge.partition import purge_partition
+from retention_assets.run.outcomes import Archived, Failed, NotPurged, Purged
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, only
 from tests.support.tamper import flip_byte
 
@@ -72,9 +72,9 @@ def test_a_purged_day_run_again_changes_nothing(site):
     site.install_log().sql("update log set state = 'pending' where id = 7")
     site.run()
     before = everything_stored(site)
-    with site.context() as context:
-        archived = archive_day(context, "log", DAY1)
-        *_, purged = purge_partition(context, "log", DAY1, may_archive=True)
+    with site.services() as services:
+        archived = archive_day(services, "log", DAY1)
+        *_, purged = purge_partition(services, "log", DAY1, may_archive=True)
     assert (archived.reused, archived.day_count, purged.deleted) == (True, 30, {})
     assert everything_stored(site) == before
 
@@ -82,8 +82,8 @@ def test_a_purged_day_run_again_changes_nothing(site):
 def test_a_purged_day_with_a_damaged_object_fails_and_never_becomes_empty(site):
     site.install_log().run()
     flip_byte(site.files(kind="jsonl.gz")[0])
-    with site.context() as context:
-        assert isinstance(archive_day(context, "log", DAY1), Failed)
+    with site.services() as services:
+        assert isinstance(archive_day(services, "log", DAY1), Failed)
     assert [manifest["record_count"] for manifest in site.manifests()] == [30]
 
 
@@ -106,24 +106,24 @@ def test_a_missing_or_failed_day_blocks_later_purges_but_not_archives(site):
 def test_days_that_came_too_early_are_purged_by_the_one_they_waited_for(site):
     site.install_log(days=DAYS)
     for day, left in ((DAY3, 90), (DAY2, 90), (DAY1, 0)):
-        with site.context() as context:
-            archive_day(context, "log", day)
-            assert not only(purge_partition(context, "log", day, may_archive=True), Failed)
+        with site.services() as services:
+            archive_day(services, "log", day)
+            assert not only(purge_partition(services, "log", day, may_archive=True), Failed)
         assert len(site.ids()) == left
 
 
 def test_a_held_day_is_archived_but_stays_and_blocks_nothing(site):
     site.install_log(days=DAYS)
-    with site.context() as context:
-        add_hold(context, "log", DAY1, DAY2, "case 'A' 100%")
-        add_hold(context, "log", DAY2, DAY2, "case B")
+    with site.services() as services:
+        add_hold(services, "log", DAY1, DAY2, "case 'A' 100%")
+        add_hold(services, "log", DAY2, DAY2, "case B")
         site.run(first=DAY3)
         site.run()
         assert site.ids() == list(range(1, 61))
         assert len(site.records(DAY1)) == 30
 
-        assert release_hold(context, "log", DAY1, DAY3, "case 'A' 100%") == 2
-        assert [(hold.first, hold.reason) for hold in list_holds(context, "log")] == [
+        assert release_hold(services, "log", DAY1, DAY3, "case 'A' 100%") == 2
+        assert [(hold.first, hold.reason) for hold in list_holds(services, "log")] == [
             (DAY2, "case B")
         ]
     site.run()

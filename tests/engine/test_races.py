@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
-from retention_assets.engine.archive.day import archive_day
-from retention_assets.engine.gate.day import gate_day
-from retention_assets.engine.holds import add_hold
-from retention_assets.engine.outcomes import Failed, Gated, NotPurged, Purged
-from retention_assets.engine.purge.day import purge_day
+from retention_assets.admin.holds import add_hold
+from retention_assets.archive.day import archive_day
+from retention_assets.proof.gate import gate_day
+from retention_assets.purge.day import purge_day
+from retention_assets.run.outcomes import Failed, Gated, NotPurged, Purged
 from tests.support.site import DAY1, at, at_step, only, until
 from tests.support.tamper import flip_byte
 
@@ -30,12 +30,12 @@ def after_first_block(site, action):
 def purge_blocked_by(site, statement):
     """Purges while `statement` is uncommitted, and commits it once the purge waits for it."""
     outcomes = []
-    with site.context() as context, ThreadPoolExecutor() as pool:
-        archive_day(context, "log", DAY1)
-        gate_day(context, "log", DAY1)
+    with site.services() as services, ThreadPoolExecutor() as pool:
+        archive_day(services, "log", DAY1)
+        gate_day(services, "log", DAY1)
         with psycopg.connect(site.url) as other:
             other.execute(statement)
-            purging = pool.submit(list, purge_day(context, "log", DAY1))
+            purging = pool.submit(list, purge_day(services, "log", DAY1))
             until(site.blocked_sessions)
             yield outcomes, pool
         outcomes += purging.result()
@@ -88,18 +88,18 @@ def test_a_row_rewritten_with_the_same_content_is_proven_again_and_goes(log, ind
 
 
 def test_a_change_between_archive_and_gate_of_one_run_deletes_nothing(log):
-    with log.context() as context:
-        archive_day(context, "log", DAY1)
+    with log.services() as services:
+        archive_day(services, "log", DAY1)
         log.sql("update log set note = 'note XX' where id = 25")
-        assert only(purge_day(context, "log", DAY1), Failed)
+        assert only(purge_day(services, "log", DAY1), Failed)
     assert len(log.ids()) == 30
 
 
 def test_an_object_damaged_between_archive_and_gate_of_one_run_deletes_nothing(log):
-    with log.context() as context:
-        archive_day(context, "log", DAY1)
+    with log.services() as services:
+        archive_day(services, "log", DAY1)
         flip_byte(log.files(kind="jsonl.gz")[0])
-        assert only(purge_day(context, "log", DAY1), Failed)
+        assert only(purge_day(services, "log", DAY1), Failed)
     assert len(log.ids()) == 30
 
 
@@ -148,8 +148,8 @@ def test_ddl_that_commits_while_the_delete_waits_for_its_lock_is_seen(log, ddl):
 
 def test_a_hold_stops_a_purge_that_is_under_way(log):
     def hold():
-        with log.context() as context:
-            add_hold(context, "log", DAY1, DAY1, "lawsuit")
+        with log.services() as services:
+            add_hold(services, "log", DAY1, DAY1, "lawsuit")
 
     assert only(after_first_block(log, hold), NotPurged)[0].reason == "held"
     assert log.ids() == list(range(11, 31))
@@ -157,8 +157,8 @@ def test_a_hold_stops_a_purge_that_is_under_way(log):
 
 def test_no_row_goes_after_adding_a_hold_has_returned(log):
     def hold():
-        with log.context() as context:
-            add_hold(context, "log", DAY1, DAY1, "lawsuit")
+        with log.services() as services:
+            add_hold(services, "log", DAY1, DAY1, "lawsuit")
         return log.ids()
 
     with purge_blocked_by(log, "select from log where id = 15 for update") as (_, pool):
@@ -183,13 +183,13 @@ def test_the_boundary_has_moved_by_the_time_the_first_rows_are_gone(log):
 
 def test_a_proof_of_an_older_revision_is_not_used(log):
     """Restore prefers the newest revision, so a row may go only if that one has its content."""
-    with log.context() as context:
-        archive_day(context, "log", DAY1)
-        assert isinstance(gate_day(context, "log", DAY1), Gated)
+    with log.services() as services:
+        archive_day(services, "log", DAY1)
+        assert isinstance(gate_day(services, "log", DAY1), Gated)
         log.sql("update log set note = 'other' where id = 5")
         log.archive(last=DAY1)
         log.sql("update log set note = 'note 5' where id = 5")
-        assert only(purge_day(context, "log", DAY1), Failed)
+        assert only(purge_day(services, "log", DAY1), Failed)
     assert len(log.ids()) == 30
 
 
@@ -226,11 +226,11 @@ def test_other_content_in_the_very_place_of_a_proven_row_is_not_deleted(log):
         log.sql("insert into log values (15, %s, 'done', 'note XX')", instant)
         return log.value(place) == proven
 
-    with log.context() as context:
-        archive_day(context, "log", DAY1)
-        gate_day(context, "log", DAY1)
+    with log.services() as services:
+        archive_day(services, "log", DAY1)
+        gate_day(services, "log", DAY1)
         until(rewritten_in_place)
-        assert only(purge_day(context, "log", DAY1), Failed)
+        assert only(purge_day(services, "log", DAY1), Failed)
     assert log.ids() == list(range(11, 31))
 
 
@@ -245,15 +245,15 @@ def test_an_old_row_that_takes_anothers_place_in_the_scope_is_not_deleted(site):
 def test_a_changed_pending_row_that_takes_a_final_ones_place_is_not_deleted(site, same_run):
     site.sql("create table unfinished as select 15 as id")
     site.configure(limits={"workers": 1}).install_log(final_when="id not in (table unfinished)")
-    with site.context() as context:
+    with site.services() as services:
         if same_run:
-            archive_day(context, "log", DAY1)
+            archive_day(services, "log", DAY1)
         else:
             site.archive(last=DAY1)
         site.sql("update log set note = 'note XX' where id = 15")
-        assert isinstance(gate_day(context, "log", DAY1), Gated)
+        assert isinstance(gate_day(services, "log", DAY1), Gated)
         site.sql("update unfinished set id = 16")
-        assert only(purge_day(context, "log", DAY1), Failed)
+        assert only(purge_day(services, "log", DAY1), Failed)
     assert site.ids() == list(range(11, 31))
 
 
@@ -266,10 +266,10 @@ def test_a_long_transaction_elsewhere_does_not_stop_the_purge(site):
 
 def test_blocks_that_share_a_transaction_are_each_proven_and_roll_back_together(log):
     log.archive(last=DAY1)
-    with log.configure(limits={"batch_rows": 30}).context() as context:
-        gate_day(context, "log", DAY1)
+    with log.configure(limits={"batch_rows": 30}).services() as services:
+        gate_day(services, "log", DAY1)
         log.sql("update log set note = 'note XX' where id = 15")
-        assert only(purge_day(context, "log", DAY1), Failed)
+        assert only(purge_day(services, "log", DAY1), Failed)
     assert len(log.ids()) == 30
     log.sql("update log set note = 'note 15' where id = 15")
     assert only(log.purge(last=DAY1), Purged)[0].deleted == {"log": 30}

@@ -8,10 +8,10 @@ from dataclasses import replace
 import psycopg
 import pytest
 
-from retention_assets.engine.archive.day import archive_day
-from retention_assets.engine.outcomes import Archived, Failed
+from retention_assets.archive.day import archive_day
 from retention_assets.errors import Unavailable
 from retention_assets.postgres.records.snapshot import take_snapshot
+from retention_assets.run.outcomes import Archived, Failed
 from tests.support.s3_proxy import error, s3_proxy
 from tests.support.site import DAY1, DAY2, Site, at_step, only
 from tests.support.tcp import Relay
@@ -88,8 +88,8 @@ def test_a_frozen_exporter_writes_no_manifest_after_another_has_purged(site, s3,
             assert not only(other.submit(site.run).result(), Failed)
 
     assert only(site.run(last=DAY1, progress=at_step("archive", freeze, after=30)), Failed)
-    with site.context() as context:
-        (revision,) = context.shelf("log").revisions(DAY1)
+    with site.services() as services:
+        (revision,) = services.archive("log").revisions(DAY1)
     assert (site.ids(), site.entry().manifest_key) == ([], revision.manifest)
 
 
@@ -170,8 +170,8 @@ def test_a_passing_fault_on_a_purged_day_is_cleared_by_the_next_run(site, s3, bu
     with s3_proxy(s3) as proxy:
         site.use_bucket(proxy, bucket).install_log().run()
         proxy.play(error(403, "AccessDenied"), on="ListObjectsV2", times=1)
-        with site.context() as context:
-            assert isinstance(archive_day(context, "log", DAY1), Failed)
+        with site.services() as services:
+            assert isinstance(archive_day(services, "log", DAY1), Failed)
         site.run()
     assert (site.entry().error, site.entry().revision) == (None, 1)
 
@@ -186,11 +186,11 @@ def test_a_day_whose_object_has_gone_cold_is_archived_again_before_its_purge(sit
 
 
 def test_a_snapshot_whose_holder_is_lost_is_a_fault_that_passes(site):
-    with site.install_log().context() as context:
-        inspection = context.inspect("log")
+    with site.install_log().services() as services:
+        inspection = services.inspect("log")
         with (
             pytest.raises(Unavailable, match="held our snapshot"),
-            take_snapshot(context.database, inspection.source, inspection.signature) as snapshot,
+            take_snapshot(services.database, inspection.source, inspection.signature) as snapshot,
         ):
             snapshot.transaction.connection.rollback()
             with snapshot.worker() as transaction:

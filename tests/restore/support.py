@@ -8,8 +8,8 @@ import duckdb
 import pandas as pd
 
 from retention_assets import read_archive
-from retention_assets.engine.outcomes import Failed
-from retention_assets.engine.reading.restore import restore as restore_range
+from retention_assets.restore.restore import restore as restore_range
+from retention_assets.run.outcomes import Failed
 from tests.support.docs import example
 from tests.support.site import DAY1, DAY3, at, only
 
@@ -54,8 +54,8 @@ def archive(site, **request):
 
 
 def restore(site, first=DAY1, last=DAY3, into="back", source="log", **options):
-    with site.context() as context:
-        return restore_range(context, source, first, last, into=into, **options)
+    with site.services() as services:
+        return restore_range(services, source, first, last, into=into, **options)
 
 
 def read(site, first=DAY1, last=DAY3, **options):

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from retention_assets import read_archive
-from retention_assets.engine.reading.verify import verify
-from retention_assets.engine.setup import set_up
+from retention_assets.admin.setup import set_up
+from retention_assets.history.verify import verify
 from tests.restore.support import add_late_row, restore, run
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "archive-v1"
@@ -27,8 +27,8 @@ def old(site):
 
 
 def assert_sound(site):
-    with site.context() as context:
-        days = [day for source in ("log", "odd") for day in verify(context, source, FIRST, LAST)]
+    with site.services() as services:
+        days = [day for source in ("log", "odd") for day in verify(services, source, FIRST, LAST)]
     assert [day.findings for day in days] == [()] * 6
     assert [len(day.revisions) for day in days] == [2, 1, 1, 1, 1, 1]
 
@@ -45,8 +45,8 @@ def test_its_ledger_opens_after_setup_and_its_chain_goes_on(old):
     with psycopg.connect(old.url) as connection:
         for name in ("tables.sql", "ledger.sql"):
             connection.execute((FIXTURE / name).read_bytes())
-    with old.context() as context:
-        set_up(context, moved=True)
+    with old.services() as services:
+        set_up(services, moved=True)
     entry = old.entry(FIRST)
     assert (entry.state, entry.revision, entry.day_count) == ("purged", 2, 12)
     assert_sound(old)

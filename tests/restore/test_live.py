@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from retention_assets.engine.holds import list_holds, release_hold
+from retention_assets.admin.grants import Roles, grants_script
+from retention_assets.admin.holds import list_holds, release_hold
 from retention_assets.errors import DatabaseError, Refused
-from retention_assets.postgres.grants import Roles, grants_script
 from tests.restore.support import archive, family, install_family, restore, run
 from tests.support.site import DAY1, DAY2, DAY3, at, until
 
@@ -20,9 +20,9 @@ def test_rows_come_back_and_stay_until_their_hold_is_released(site):
     run(site)
     assert family(site) == before
 
-    with site.context() as context:
-        assert [(hold.first, hold.last) for hold in list_holds(context, "log")] == [(DAY1, DAY3)]
-        release_hold(context, "log", DAY1, DAY3)
+    with site.services() as services:
+        assert [(hold.first, hold.last) for hold in list_holds(services, "log")] == [(DAY1, DAY3)]
+        release_hold(services, "log", DAY1, DAY3)
     run(site)
     assert family(site) == [[], [], []]
     restore(site)
@@ -33,8 +33,8 @@ def test_the_archivers_rights_and_insert_are_enough(site, postgres):
     before = site.install_log(rows=3).texts()
     run(site)
     roles = Roles(*(f"role_{secrets.token_hex(4)}" for _ in range(3)))
-    with site.context() as context:
-        site.sql(grants_script(context.database, context.config, roles))
+    with site.services() as services:
+        site.sql(grants_script(services.database, services.config, roles))
     site.sql(f"grant insert on log to {roles.archiver}; alter role {roles.archiver} password 'pw'")
     site.configure(database={"url": postgres.url_for(site.db.info.dbname, roles.archiver, "pw")})
     restore(site, into=None)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from retention_assets.engine.holds import release_hold
+from retention_assets.admin.holds import release_hold
 from retention_assets.errors import Refused
 from tests.restore.support import archive, notes_three_ways, read, restore, run
 from tests.support.site import DAY1, DAY2, DAY3, at
@@ -74,8 +74,8 @@ def test_a_record_that_was_restored_edited_and_purged_again_comes_back_edited(si
     restore(site, into=None)
     site.sql("update log set note = 'edited' where id = 2")
     restore(site, into=None)
-    with site.context() as context:
-        release_hold(context, "log", DAY1, DAY3)
+    with site.services() as services:
+        release_hold(services, "log", DAY1, DAY3)
     run(site)
     assert site.ids() == []
     assert notes_three_ways(new_site()) == [(1, "note 1"), (2, "edited")]

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from psycopg import sql
 
 from retention_assets import read_archive
-from retention_assets.engine.outcomes import Failed
 from retention_assets.errors import ConfigError, Refused
+from retention_assets.run.outcomes import Failed
 from tests.restore.support import archive, restore, run
 from tests.restore.values import TYPES, VALUES, add_columns, add_every_value, insert
 from tests.support.site import DAY1, DAY3, at, only

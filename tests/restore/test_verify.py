@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from retention_assets.engine.reading.verify import reverify_oldest, verify
+from retention_assets.history.verify import reverify_oldest, verify
 from tests.restore.support import add_late_row, archive, reseal, run
 from tests.support.site import DAY1, DAY2, DAY3, TODAY
 from tests.support.tamper import flip_byte
@@ -11,8 +11,8 @@ NO_DATABASE = {"url": {"env": "RETENTION_TEST_UNSET_URL"}}
 
 
 def findings(site, first=None, last=None):
-    with site.context() as context:
-        days = list(verify(context, "log", first, last))
+    with site.services() as services:
+        days = list(verify(services, "log", first, last))
     return [(day.day, finding.subject) for day in days for finding in day.findings]
 
 
@@ -107,8 +107,8 @@ def test_damage_to_the_newest_revision_makes_the_next_run_write_another(site):
     assert site.entry().failed_step == "gate"
     archive(site)
     assert (site.entry().revision, site.entry().error) == (2, None)
-    with site.context() as context:
-        (day,) = verify(context, "log", DAY1, DAY1)
+    with site.services() as services:
+        (day,) = verify(services, "log", DAY1, DAY1)
     assert [finding.superseded for finding in day.findings] == [True]
     assert site.entry().error is None
 
@@ -132,8 +132,8 @@ def test_a_role_that_cannot_write_the_ledger_still_verifies(purged):
 def test_reverifying_takes_unchecked_days_first_and_then_the_longest_ago(purged):
     findings(purged, DAY1, DAY1)
     flip_byte(purged.files(DAY3, kind="jsonl.gz")[0])
-    with purged.context() as context:
-        rounds = [list(reverify_oldest(context, "log", 2)) for _ in range(2)]
+    with purged.services() as services:
+        rounds = [list(reverify_oldest(services, "log", 2)) for _ in range(2)]
     assert [[(each.day, len(each.findings)) for each in done] for done in rounds] == [
         [(DAY2, 0), (DAY3, 1)],
         [(DAY1, 0), (DAY2, 0)],

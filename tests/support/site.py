@@ -12,12 +12,12 @@ import psycopg
 import yaml
 from psycopg import sql
 
+from retention_assets.admin.setup import set_up
 from retention_assets.config import load_config
 from retention_assets.days import day_of, day_start
 from retention_assets.demo import data
-from retention_assets.engine.context import Context
-from retention_assets.engine.run import Request, run
-from retention_assets.engine.setup import set_up
+from retention_assets.run.catch_up import Request, run
+from retention_assets.run.services import Services
 
 ZONE = "Asia/Shanghai"
 TODAY = day_of(datetime.now(UTC), ZONE)
@@ -89,8 +89,8 @@ class Site:
     def install(self, **sources):
         """Configure these sources, and set the ledger up."""
         self.configure(sources=sources)
-        with self.context() as context:
-            set_up(context)
+        with self.services() as services:
+            set_up(services)
         return self
 
     def install_example(self, rows=30, pending=0, days=(DAY1, DAY2, DAY3)):
@@ -120,13 +120,13 @@ class Site:
     def config(self):
         return load_config(self.file)
 
-    def context(self, **options):
-        return Context(self.config, **options)
+    def services(self, **options):
+        return Services(self.config, **options)
 
     def run(self, *sources, progress=lambda *_: None, **request):
         """A run of the engine alone. Returns its outcomes."""
-        with self.context(progress=progress) as context:
-            return list(run(context, Request(sources, **request)))
+        with self.services(progress=progress) as services:
+            return list(run(services, Request(sources, **request)))
 
     def archive(self, *sources, **request):
         return self.run(*sources, purge=False, **request)
@@ -170,8 +170,8 @@ class Site:
                       and datname = current_database()""")
 
     def entry(self, day: date = DAY1, source="log"):
-        with self.context() as context:
-            return context.ledger(source).entry(day)
+        with self.services() as services:
+            return services.ledger(source).entry(day)
 
     def files(self, day=DAY1, source="log", kind="manifest.json"):
         """In the directory store, oldest revision first."""

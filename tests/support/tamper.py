@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from retention_assets.store.manifest import Manifest
+from retention_assets.format.manifest import Manifest
 
 
 def flip_byte(path, offset=None):

@@ -5,9 +5,9 @@ from collections import defaultdict
 
 from psycopg import sql
 
-from retention_assets.engine.outcomes import Failed, Purged
+from retention_assets.ledger.installation import install
 from retention_assets.postgres.database import Transaction
-from retention_assets.postgres.ledger.installation import install
+from retention_assets.run.outcomes import Failed, Purged
 from tests.support.site import DAY1, DAY2, at, only
 
 LOG = """

@@ -1,6 +1,6 @@
 import pytest
 
-from retention_assets.engine.outcomes import Failed
+from retention_assets.run.outcomes import Failed
 from tests.support.site import only
 from tests.tables.tables import ANY_CASE, LOG, PARTS, child
 

@@ -3,15 +3,15 @@
 from dataclasses import asdict
 from typing import Any
 
-from retention_assets.engine.context import Context
-from retention_assets.engine.status import SourceStatus, mark_of, records_of
-from retention_assets.postgres.ledger.entries import Entry
+from retention_assets.admin.status import SourceStatus, mark_of, records_of
+from retention_assets.ledger.entries import Entry
+from retention_assets.run.services import Services
 
 
-def document(context: Context, statuses: list[SourceStatus]) -> dict[str, Any]:
-    config = context.config
+def document(services: Services, statuses: list[SourceStatus]) -> dict[str, Any]:
+    config = services.config
     return {
-        "generated_at": context.clock(),
+        "generated_at": services.clock(),
         "instance_id": config.instance_id,
         "timezone": config.timezone,
         "purge": {"enabled": config.purge.enabled, "policy": config.purge.policy},

@@ -15,8 +15,8 @@ from retention_assets.cli.options import (
 from retention_assets.errors import ConfigError
 
 if TYPE_CHECKING:
-    from retention_assets.engine.context import Context
-    from retention_assets.engine.status import SourceStatus
+    from retention_assets.admin.status import SourceStatus
+    from retention_assets.run.services import Services
 
 
 def status(
@@ -35,46 +35,46 @@ def status(
     config: ConfigFile = None,
 ) -> None:
     """Show each source's days, its online window and what is blocking."""
-    from retention_assets.engine.context import Context
-    from retention_assets.engine.status import read_status
+    from retention_assets.admin.status import read_status
+    from retention_assets.run.services import Services
 
     if prometheus and (as_json or pending):
         raise ConfigError("--prometheus prints metrics alone. Leave out --json and --pending.")
     if pending and (first or last):
         raise ConfigError("--pending lists the oldest rows of any day. Leave out --from and --to.")
-    with Context(read_config(invocation, config)) as context:
-        statuses = read_status(context, source or (), first, last)
+    with Services(read_config(invocation, config)) as services:
+        statuses = read_status(services, source or (), first, last)
         if pending:
-            _show_pending(context, [each.source for each in statuses], limit, as_json)
+            _show_pending(services, [each.source for each in statuses], limit, as_json)
         else:
-            _show(context, statuses, as_json, prometheus)
+            _show(services, statuses, as_json, prometheus)
 
 
 def _show(
-    context: "Context", statuses: list["SourceStatus"], as_json: bool, prometheus: bool
+    services: "Services", statuses: list["SourceStatus"], as_json: bool, prometheus: bool
 ) -> None:
     if prometheus:
         from retention_assets.cli.status.metrics import metrics
 
-        print(metrics(context, statuses), end="")
+        print(metrics(services, statuses), end="")
     elif as_json:
         from retention_assets.cli.status.as_json import document
 
-        _print_json(document(context, statuses))
+        _print_json(document(services, statuses))
     else:
         from rich.console import Console
 
         from retention_assets.cli.status.calendar import report
 
-        lines = (line for each in statuses for line in report(context.config, each))
+        lines = (line for each in statuses for line in report(services.config, each))
         Console(soft_wrap=True).print(*lines, sep="\n")
 
 
-def _show_pending(context: "Context", sources: list[str], limit: int, as_json: bool) -> None:
+def _show_pending(services: "Services", sources: list[str], limit: int, as_json: bool) -> None:
     from retention_assets.cli.status.pending import describe_pending, pending_rows
     from retention_assets.cli.status.printable import printable
 
-    listings = {source: pending_rows(context, source, limit) for source in sources}
+    listings = {source: pending_rows(services, source, limit) for source in sources}
     if as_json:
         _print_json({"sources": listings})
         return

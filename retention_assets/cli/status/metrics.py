@@ -5,13 +5,13 @@ from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from retention_assets.engine.context import Context
-from retention_assets.engine.status import SourceStatus
-from retention_assets.postgres.ledger.entries import Step
+from retention_assets.admin.status import SourceStatus
+from retention_assets.ledger.entries import Step
+from retention_assets.run.services import Services
 
 
-def metrics(context: Context, statuses: list[SourceStatus]) -> str:
-    registry, now = CollectorRegistry(), context.clock()
+def metrics(services: Services, statuses: list[SourceStatus]) -> str:
+    registry, now = CollectorRegistry(), services.clock()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
         names = ("instance_id", "source", *labels)
@@ -27,7 +27,7 @@ def metrics(context: Context, statuses: list[SourceStatus]) -> str:
     online = gauge("online_from_timestamp_seconds", "Where the online window starts.")
     age = gauge("newest_archive_age_seconds", "Time since a revision was last written.")
     for status in statuses:
-        own = context.config.instance_id, status.source
+        own = services.config.instance_id, status.source
         for mark, count in status.days.items():
             days.labels(*own, mark).set(count)
         for state, count in status.records.items():
@@ -37,7 +37,7 @@ def metrics(context: Context, statuses: list[SourceStatus]) -> str:
         stored.labels(*own).set(status.stored_bytes)
         failures.labels(*own).set(status.failures)
         blocked.labels(*own).set(status.blocker is not None)
-        enabled.labels(*own).set(context.config.purge.enabled)
+        enabled.labels(*own).set(services.config.purge.enabled)
         age.labels(*own).set(_age(status.archived_at, now))
         if status.online_from:
             online.labels(*own).set(status.online_from.timestamp())

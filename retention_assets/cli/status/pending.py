@@ -5,17 +5,17 @@ from datetime import timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from retention_assets.engine.context import Context
 from retention_assets.online import Online
+from retention_assets.run.services import Services
 
 
-def pending_rows(context: Context, source: str, limit: int) -> dict[str, Any]:
-    with context.database.transaction("read") as transaction:
+def pending_rows(services: Services, source: str, limit: int) -> dict[str, Any]:
+    with services.database.transaction("read") as transaction:
         transaction.flush()  # begins it, and so puts our timeouts in force
-        page = Online(context.config).pending(
+        page = Online(services.config).pending(
             transaction.connection, source, limit=limit, keys_only=True
         )
-    now, zone = context.clock(), ZoneInfo(context.config.timezone)
+    now, zone = services.clock(), ZoneInfo(services.config.timezone)
     rows = [
         {
             "key": row.key,

@@ -7,16 +7,16 @@ from datetime import date, timedelta
 
 from pydantic import BaseModel
 
+from retention_assets.admin.status import SourceStatus, read_status
 from retention_assets.days import day_end, day_start, last_complete_day
-from retention_assets.engine.context import Context
-from retention_assets.engine.status import SourceStatus, read_status
-from retention_assets.engine.step import with_retries
 from retention_assets.errors import RetentionError
 from retention_assets.graph.alerts.alert import Alert, spanning
 from retention_assets.graph.alerts.muting import Muting
-from retention_assets.postgres.ledger.entries import Entry
+from retention_assets.ledger.entries import Entry
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import count_days
+from retention_assets.run.services import Services
+from retention_assets.run.step import with_retries
 
 _RECOUNT_SECONDS = 3600
 _RECENT_DAYS = 50
@@ -31,14 +31,14 @@ class Vanished(BaseModel):
 
 @dataclass
 class LedgerWatch:
-    context: Context
+    services: Services
     muting: Muting
     vanished: dict[str, Vanished]
     deadline: float
 
     def alerts(self) -> Iterator[Alert]:
         try:
-            statuses = with_retries(self.context, "ledger", lambda: read_status(self.context))
+            statuses = with_retries(self.services, "ledger", lambda: read_status(self.services))
         except RetentionError as error:
             if self._admit("ledger"):
                 yield Alert(
@@ -53,13 +53,13 @@ class LedgerWatch:
                 yield from look(status)
 
     def _admit(self, topic: str, seconds: float | None = None) -> bool:
-        repeat_after = self.context.config.alerts.repeat_after
-        return self.muting.admit(topic, self.context.clock(), seconds or repeat_after)
+        repeat_after = self.services.config.alerts.repeat_after
+        return self.muting.admit(topic, self.services.clock(), seconds or repeat_after)
 
     def _silence(self, status: SourceStatus) -> Iterator[Alert]:
-        config = self.context.config
+        config = self.services.config
         allowed = timedelta(seconds=config.schedule.settle + config.alerts.grace)
-        last = last_complete_day(self.context.clock() - allowed, config.timezone)
+        last = last_complete_day(self.services.clock() - allowed, config.timezone)
         first = config.first_day(status.source)
         late = [e for e in status.entries if not e.revision and first <= e.archive_date <= last]
         if late and self._admit(f"{status.source} silence"):
@@ -96,7 +96,7 @@ class LedgerWatch:
 
     def _pending(self, status: SourceStatus) -> Iterator[Alert]:
         """The ledger says which days to count, so the source is read rarely, and only there."""
-        config, now = self.context.config, self.context.clock()
+        config, now = self.services.config, self.services.clock()
         allowed, topic = timedelta(seconds=config.alerts.pending_age), f"{status.source} pending"
         suspects = [
             entry
@@ -134,11 +134,11 @@ class LedgerWatch:
 
     def _count_pending(self, name: str, entries: list[Entry]) -> dict[date, tuple[int, timedelta]]:
         """Each day's pending rows, and the age of its oldest. Some have finished since the run."""
-        source, days = self.context.inspect(name).source, [e.archive_date for e in entries]
-        with self.context.database.transaction("snapshot", reading(source)) as transaction:
+        source, days = self.services.inspect(name).source, [e.archive_date for e in entries]
+        with self.services.database.transaction("snapshot", reading(source)) as transaction:
             counts = count_days(transaction, source, days, children=False)
         return {
-            day: (count.pending[0], self.context.clock() - count.oldest_pending)
+            day: (count.pending[0], self.services.clock() - count.oldest_pending)
             for day, count in counts.items()
             if count.oldest_pending
         }

@@ -11,11 +11,11 @@ from dagster import DagsterEventType, DagsterInstance, DagsterRun, RunStatusChan
 
 from retention_assets.config import Config
 from retention_assets.config.values import parse_day
-from retention_assets.engine.outcomes import CheckName
 from retention_assets.graph.alerts.alert import Alert, spanning
 from retention_assets.graph.alerts.muting import Muting
 from retention_assets.graph.events import FAULTS, Fault, failures_of, is_ours, steps_of
 from retention_assets.graph.names import Names
+from retention_assets.run.outcomes import CheckName
 
 _RUNS_PER_TICK = 200
 _FIRST_LOOK_BACK = timedelta(days=1)

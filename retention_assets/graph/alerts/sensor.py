@@ -14,7 +14,6 @@ from dagster import (
 from pydantic import BaseModel, ValidationError
 
 from retention_assets.config import Config
-from retention_assets.engine.context import Context
 from retention_assets.graph.alerts.alert import Alert
 from retention_assets.graph.alerts.channels import channels_of
 from retention_assets.graph.alerts.ledger import LedgerWatch, Vanished
@@ -22,6 +21,7 @@ from retention_assets.graph.alerts.muting import Muting
 from retention_assets.graph.alerts.outbox import Outbox
 from retention_assets.graph.alerts.runs import RunWatch
 from retention_assets.graph.names import Names
+from retention_assets.run.services import Services
 
 # Dagster gives a tick 60 seconds. Each half may overrun by the one request that it has begun.
 _LOOK_SECONDS = 10
@@ -56,8 +56,8 @@ def alert_sensors(
 
     def ledger(_: SensorEvaluationContext, cursor: Cursor, until: float) -> list[Alert]:
         limits = config.limits.model_copy(update=_IMPATIENT)
-        with Context(config.model_copy(update={"limits": limits}), clock=clock) as context:
-            return list(LedgerWatch(context, cursor.muting, cursor.vanished, until).alerts())
+        with Services(config.model_copy(update={"limits": limits}), clock=clock) as services:
+            return list(LedgerWatch(services, cursor.muting, cursor.vanished, until).alerts())
 
     def build(name: str, look: Look, description: str) -> SensorDefinition:
         @sensor(

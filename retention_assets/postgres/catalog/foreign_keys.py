@@ -16,8 +16,8 @@ select k.conname as name, k.conrelid as referrer,
                on (theirs.attrelid, theirs.attnum) = (k.confrelid, pair.theirs)
              order by pair.place) as pairs
 from pg_constraint k left join pg_constraint parent on parent.oid = k.conparentid
-where k.contype = 'f' and k.confrelid = any({family}::oid[])
-  and (parent.confrelid = any({family}::oid[])) is not true
+where k.contype = 'f' and k.confrelid = any({partition_oids}::oid[])
+  and (parent.confrelid = any({partition_oids}::oid[])) is not true
 order by k.conname"""
 
 
@@ -33,8 +33,8 @@ class ForeignKey:
     """ON DELETE SET NULL, or SET DEFAULT."""
 
 
-def foreign_keys_to(transaction: Transaction, family: tuple[int, ...]) -> list[ForeignKey]:
+def foreign_keys_to(transaction: Transaction, partition_oids: tuple[int, ...]) -> list[ForeignKey]:
     return [
         ForeignKey(key.name, key.referrer, dict(key.pairs), key.cascades, key.overwrites)
-        for key in transaction.rows(compose(_FOREIGN_KEYS, family=list(family)))
+        for key in transaction.rows(compose(_FOREIGN_KEYS, partition_oids=list(partition_oids)))
     ]

@@ -14,7 +14,7 @@ MAX_UNINDEXED_REFERRER_BYTES = 2**20
 # Before PostgreSQL 15, a partition's copy of a user's trigger counts as internal.
 _ON_DELETE = """
 select distinct 'trigger' as kind, tgname as name from pg_trigger
-where tgrelid = any({family}::oid[]) and (not tgisinternal or tgconstraint = 0)
+where tgrelid = any({partition_oids}::oid[]) and (not tgisinternal or tgconstraint = 0)
   and tgenabled <> 'D' and tgtype & 8 <> 0
 union all
 select 'rule', rulename from pg_rewrite
@@ -34,10 +34,12 @@ class Hazard:
 def find_hazards(transaction: Transaction, source: Source) -> list[Hazard]:
     found: list[Hazard] = []
     for table in source.tables:
-        family = list(table.family)
-        for key in foreign_keys_to(transaction, table.family):
+        partition_oids = list(table.partition_oids)
+        for key in foreign_keys_to(transaction, table.partition_oids):
             found += _of_foreign_key(transaction, source, table, key)
-        for hook in transaction.rows(compose(_ON_DELETE, family=family, oid=table.oid)):
+        for hook in transaction.rows(
+            compose(_ON_DELETE, partition_oids=partition_oids, oid=table.oid)
+        ):
             problem = f"The {hook.kind} {hook.name} on {table.label} acts on DELETE."
             if hook.kind == "rule":
                 found.append(Hazard(problem, "Drop it, since it rewrites our statement."))
@@ -49,8 +51,11 @@ def find_hazards(transaction: Transaction, source: Source) -> list[Hazard]:
 
 def refers_to_itself(transaction: Transaction, source: Source) -> bool:
     """Whether the source's own table has a foreign key into the source."""
-    family = tuple(oid for table in source.tables for oid in table.family)
-    return any(key.referrer in source.root.family for key in foreign_keys_to(transaction, family))
+    partition_oids = tuple(oid for table in source.tables for oid in table.partition_oids)
+    return any(
+        key.referrer in source.root.partition_oids
+        for key in foreign_keys_to(transaction, partition_oids)
+    )
 
 
 def _of_foreign_key(
@@ -60,12 +65,12 @@ def _of_foreign_key(
     subject = f"The foreign key {key.name} of {referrer.name}"
     # Through a configured join it can reach only children that we delete, and prove, ourselves.
     followed = any(
-        key.referrer in child.family and child.schema.join.items() <= key.join.items()
+        key.referrer in child.partition_oids and child.schema.join.items() <= key.join.items()
         for child in source.children(table)
     )
     if key.cascades and not followed:
         # A table stands in a source only once.
-        taken = any(key.referrer in other.family for other in source.tables)
+        taken = any(key.referrer in other.partition_oids for other in source.tables)
         yield Hazard(
             f"{subject} cascades from {table.label} into rows that are not archived.",
             "Drop its ON DELETE CASCADE."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from retention_assets.config import ChildConfig, Config, SourceConfig
 from retention_assets.errors import ConfigError
+from retention_assets.format.schema import Column, Definition, TableSchema
 from retention_assets.postgres.catalog.refusals import (
     Member,
     check_join,
@@ -21,7 +22,6 @@ from retention_assets.postgres.catalog.types import TYPE_NAME_SETTINGS, Types
 from retention_assets.postgres.database import Transaction, use_search_path
 from retention_assets.postgres.source import Source, Table
 from retention_assets.postgres.time_column import TimeColumn
-from retention_assets.schema import Column, Definition, TableSchema
 
 
 def inspect_source(transaction: Transaction, config: Config, name: str) -> Source:
@@ -121,7 +121,7 @@ def _table(member: Member, position: int, types: Types, key: tuple[str, ...]) ->
         position=position,
         parent=member.parent,
         oid=relation.oid,
-        family=relation.family,
+        partition_oids=relation.partition_oids,
         base_types={column.name: types.base_name(column.type_oid) for column in relation.columns},
         indexed=relation.searchable if position else relation.indexed,
         unique=relation.unique,

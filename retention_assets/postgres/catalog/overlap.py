@@ -44,10 +44,12 @@ def _tables(transaction: Transaction, config: Config, name: str) -> list[tuple[s
     found = []
     for table in table_names(config.source(name)):
         try:
-            family = read_relation(transaction, find_table(transaction, table)).family
+            partition_oids = read_relation(
+                transaction, find_table(transaction, table)
+            ).partition_oids
         except ConfigError:  # a missing table fails its own source, and no other
-            family = ()
-        found.append((table, set(family)))
+            partition_oids = ()
+        found.append((table, set(partition_oids)))
     return found
 
 

@@ -8,11 +8,11 @@ from psycopg.sql import SQL
 
 from retention_assets.config import SourceConfig
 from retention_assets.errors import ConfigError
+from retention_assets.format.schema import EXACT_FIELD
 from retention_assets.postgres.catalog.relations import Attribute, Relation
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.source import Source, Table, rule
-from retention_assets.schema import EXACT_FIELD
 
 MAX_UNINDEXED_CHILD_BYTES = 64 * 2**20
 """A child with no index on its join is scanned once per block, which only a small one can bear."""
@@ -44,7 +44,7 @@ def check_member(source: str, member: Member, members: list[Member]) -> None:
             f"{subject} is {relation.unsupported}, whose rows we cannot tell apart safely. "
             "Name a plain or natively partitioned table."
         )
-    if sum(relation.oid in other.relation.family for other in members) > 1:
+    if sum(relation.oid in other.relation.partition_oids for other in members) > 1:
         raise ConfigError(f"{subject} stands in this source twice. Name each table once.")
     if EXACT_FIELD in (column.name for column in relation.columns):
         raise ConfigError(f"{subject} has a column named {EXACT_FIELD}, which archives reserve.")

@@ -23,10 +23,10 @@ select n.nspname || '.' || c.relname from pg_class c join pg_namespace n on n.oi
 where c.relkind in ('r', 'p') and lower(c.relname) = lower({name}) limit 1"""
 
 _RELATION = """
-select n.nspname, c.relname, c.relkind, t.family, t.leaves, t.has_foreign, t.bytes,
+select n.nspname, c.relname, c.relkind, t.partition_oids, t.leaves, t.has_foreign, t.bytes,
        c.relkind = 'r' and exists (select from pg_inherits where inhparent = c.oid) as inherited
 from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
-    select array_agg(m.oid order by m.oid) as family,
+    select array_agg(m.oid order by m.oid) as partition_oids,
            coalesce(array_agg(m.oid) filter (where m.relkind = 'r'), '{{}}') as leaves,
            bool_or(m.relkind = 'f') as has_foreign, sum(pg_relation_size(m.oid))::int8 as bytes
     from pg_class m
@@ -51,7 +51,7 @@ select i.indrelid as owner, i.indisprimary as is_primary, i.indisunique as is_un
              left join pg_attribute a on a.attrelid = i.indrelid and a.attnum = k.attnum
              where k.place <= i.indnkeyatts order by k.place) as columns
 from pg_index i join pg_class c on c.oid = i.indexrelid join pg_am m on m.oid = c.relam
-where i.indrelid = any({family}::oid[]) and i.indisvalid"""
+where i.indrelid = any({partition_oids}::oid[]) and i.indisvalid"""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Relation:
     oid: int
     namespace: str
     name: str
-    family: tuple[int, ...]
+    partition_oids: tuple[int, ...]
     """Its own oid, and its partitions'."""
     bytes: int
     unsupported: str | None
@@ -96,7 +96,7 @@ class Relation:
     def create_index(self, columns: list[str]) -> str:
         names = ", ".join(Identifier(column).as_string() for column in columns)
         # PostgreSQL cannot build a partitioned table's index concurrently.
-        how = "CONCURRENTLY " if len(self.family) == 1 else ""
+        how = "CONCURRENTLY " if len(self.partition_oids) == 1 else ""
         return f"CREATE INDEX {how}ON {self.sql.as_string()} ({names});"
 
 
@@ -122,7 +122,7 @@ def find_table(transaction: Transaction, name: str) -> int:
 
 def read_relation(transaction: Transaction, oid: int) -> Relation:
     (facts,) = transaction.rows(compose(_RELATION, oid=oid))
-    indexes = transaction.rows(compose(_INDEXES, family=facts.family))
+    indexes = transaction.rows(compose(_INDEXES, partition_oids=facts.partition_oids))
     columns = [Attribute(**row._asdict()) for row in transaction.rows(compose(_COLUMNS, oid=oid))]
     own = [index for index in indexes if index.owner == oid and index.whole]
 
@@ -135,7 +135,7 @@ def read_relation(transaction: Transaction, oid: int) -> Relation:
         oid=oid,
         namespace=facts.nspname,
         name=facts.relname,
-        family=tuple(facts.family),
+        partition_oids=tuple(facts.partition_oids),
         bytes=facts.bytes or 0,
         unsupported=_unsupported(facts),
         columns=columns,

@@ -5,9 +5,9 @@ from typing import Any
 
 from psycopg.sql import SQL
 
+from retention_assets.format.schema import Form, UserType
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
-from retention_assets.schema import Form, UserType
 
 TYPE_NAME_SETTINGS = (
     SQL("set local search_path = pg_catalog"),

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
+from retention_assets.format.schema import EXACT_FIELD, Column
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.records.rows import alias, rows_of
 from retention_assets.postgres.source import Source, Table
-from retention_assets.schema import EXACT_FIELD, Column
 
 _MAX_ARGUMENTS = 100
 

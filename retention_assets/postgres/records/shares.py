@@ -21,7 +21,10 @@ def shares(source: Source, day: date, count: int) -> list[Composable]:
         column = source.time.sql
         cuts = [source.time.at(start + (end - start) * n / count) for n in range(1, count)]
     else:
-        column, pages = SQL("ctid"), source.root.bytes // _PAGE_BYTES // len(source.root.family)
+        column, pages = (
+            SQL("ctid"),
+            source.root.bytes // _PAGE_BYTES // len(source.root.partition_oids),
+        )
         cuts = [compose("{at}::tid", at=f"({pages * n // count},0)") for n in range(1, count)]
     lows = [compose("{column} >= {cut}", column=column, cut=cut) for cut in cuts]
     highs = [compose("{column} < {cut}", column=column, cut=cut) for cut in cuts]

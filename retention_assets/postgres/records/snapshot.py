@@ -38,15 +38,16 @@ BLOCK_SETTINGS = settings(
 # one changes the server's start time, and the other resets its statistics.
 _SIGNATURE = """
 (select md5(array[{oids}]::oid[]::text || string_agg(item, ',' order by item)) from (
-    select concat('c', oid, '.', xmin) from pg_class where oid = any({family}::oid[])
-    union all select concat('p', inhrelid) from pg_inherits where inhparent = any({family}::oid[])
+    select concat('c', oid, '.', xmin) from pg_class where oid = any({partition_oids}::oid[])
+    union all select concat('p', inhrelid) from pg_inherits
+        where inhparent = any({partition_oids}::oid[])
     union all select concat('a', attrelid, '.', attnum, '.', xmin) from pg_attribute
         where attnum > 0 and attrelid = any({tables}::oid[] || array(
             select typrelid from pg_type where oid = any({types}::oid[])))
     union all select concat('i', indexrelid, '.', xmin) from pg_index
         where indrelid = any({tables}::oid[])
     union all select concat('t', oid, '.', xmin) from pg_trigger
-        where tgrelid = any({family}::oid[])
+        where tgrelid = any({partition_oids}::oid[])
     union all select concat('r', oid, '.', xmin) from pg_rewrite
         where ev_class = any({tables}::oid[])
     union all select concat('s', extract(epoch from pg_postmaster_start_time()), '.',
@@ -71,7 +72,7 @@ def signature_of(source: Source) -> Composable:
     return compose(
         _SIGNATURE,
         oids=compose("array(select to_regclass(name) from unnest({n}::text[]) name)", n=names),
-        family=[oid for table in source.tables for oid in table.family],
+        partition_oids=[oid for table in source.tables for oid in table.partition_oids],
         tables=[table.oid for table in source.tables],
         types=list(source.type_oids),
     )

@@ -52,7 +52,11 @@ class Span:
         tied = len(start) > 1 and len(end) > 1 and start[0] == end[0]
         # To estimate a constant near the table's oldest row, the planner walks the index over every
         # row that we have just deleted. So a block's times are hidden, where nothing rests on them.
-        hidden = (self.start or self.end) and len(start + end) == 2 and len(source.root.family) == 1
+        hidden = (
+            (self.start or self.end)
+            and len(start + end) == 2
+            and len(source.root.partition_oids) == 1
+        )
         conditions: list[Composable] = []
         for bound, operator in ((start, ">="), (end, "<")):
             time = compose("(select {t})" if hidden else "{t}", t=source.time.literal(bound[0]))

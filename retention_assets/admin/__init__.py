@@ -1,0 +1,1 @@
+"""An operator's commands: init, setup, doctor, status, holds and grants."""

@@ -1,0 +1,115 @@
+"""Tries whatever a run relies on, and changes nothing in the database."""
+
+from collections.abc import Generator, Iterator
+
+from psycopg.sql import SQL
+from pydantic import BaseModel
+
+from retention_assets.admin.findings import Finding, advice, findings_of, problem
+from retention_assets.admin.source_checks import examine_source
+from retention_assets.config import Config
+from retention_assets.config.values import Secret
+from retention_assets.errors import ConfigError, RetentionError
+from retention_assets.ledger.audit import check_audit_sql
+from retention_assets.postgres.database import Database
+from retention_assets.postgres.replicas import replicas
+from retention_assets.run.services import Services
+from retention_assets.store.probe import probe
+
+_SESSION = """
+select current_user as role, current_database() as name, pg_is_in_recovery() as standby,
+       current_setting('server_version') as version"""
+
+
+def examine(config: Config) -> Iterator[Finding]:
+    yield Finding("configuration", f"purging is {'on' if config.purge.enabled else 'off'}")
+    yield from _unset_variables("alerts", config.alerts)
+    with Services(config, register=False) as services:
+        if (yield from _connects("database.url", services.database)):
+            yield from _database(services)
+        yield from findings_of("store", lambda: _store(services), "")
+
+
+def _unset_variables(place: str, value: object) -> Iterator[Finding]:
+    """Only advice, since the process that sends alerts may have another environment."""
+    if isinstance(value, Secret):
+        try:
+            value.reveal()
+        except ConfigError as error:
+            yield advice(place, str(error))
+    elif isinstance(value, BaseModel):
+        for name, part in value:
+            yield from _unset_variables(f"{place}.{name}", part)
+
+
+def _connects(setting: str, database: Database) -> Generator[Finding, None, bool]:
+    try:
+        with database.transaction("read") as transaction:
+            (session,) = transaction.rows(SQL(_SESSION))
+    except RetentionError as error:
+        yield problem(setting, error)
+        return False
+    if session.standby:
+        yield problem(setting, "This is a standby. Connect to the primary.")
+    else:
+        yield Finding(setting, f"{session.role} on {session.name}, PostgreSQL {session.version}")
+    return True
+
+
+def _database(services: Services) -> Iterator[Finding]:
+    config, has_purger = services.config, True
+    if config.database.purge_url:
+        has_purger = yield from _connects("database.purge_url", services.purger)
+    else:
+        yield advice(
+            "database.purge_url",
+            "One role both archives and deletes. Set purge_url to a role of its own; "
+            "`retention setup --grants` prints the SQL.",
+        )
+    has_ledger = yield from _ledger(services)
+    yield from findings_of("standbys", lambda: _standbys(services), "none is connected")
+    if audit_sql := config.purge.audit_sql:
+        ledger = services.ledger(next(iter(config.sources)))
+        yield from findings_of(
+            "audit_sql", lambda: check_audit_sql(ledger, services.today(), audit_sql), "it can run"
+        )
+    for name in config.sources:
+        yield from examine_source(services, name, has_ledger=has_ledger, has_purger=has_purger)
+
+
+def _ledger(services: Services) -> Generator[Finding, None, bool]:
+    try:
+        services.require_ledger()
+    except RetentionError as error:
+        yield problem("ledger", str(error))  # the configuration is not at fault
+        return False
+    yield Finding("ledger", f"in schema {services.config.database.ledger_schema}")
+    return True
+
+
+def _standbys(services: Services) -> Iterator[Finding]:
+    limits = services.config.limits
+    for replica in replicas(services.database):
+        subject = f"standby {replica.name}"
+        if replica.name in limits.ignore_replicas:
+            yield Finding(subject, "listed in limits.ignore_replicas")
+        elif replica.lag is None:
+            yield advice(
+                subject,
+                "The role of database.url cannot see its lag, so a purge cannot pause for it. "
+                "Grant that role pg_read_all_stats.",
+            )
+        elif replica.lag > limits.max_replica_lag:
+            yield advice(
+                subject,
+                f"It is {replica.lag:.0f} s behind, so a purge would pause. "
+                "Mend it, or list it in limits.ignore_replicas.",
+            )
+        else:
+            yield Finding(subject, f"{replica.lag:.0f} s behind")
+
+
+def _store(services: Services) -> Iterator[Finding]:
+    for found in probe(services.store, accept_expiry=services.config.store.accept_expiry):
+        subject, text = f"store: {found.name}", f"{found.detail} {found.fix}".strip()
+        yield Finding(subject, text) if found.ok else problem(subject, text)

@@ -1,0 +1,5 @@
+"""What `retention setup --grants` prints."""
+
+from retention_assets.admin.grants.script import Roles, grants_script
+
+__all__ = ["Roles", "grants_script"]

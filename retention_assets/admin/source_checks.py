@@ -1,0 +1,150 @@
+"""The part of `retention doctor` that concerns one source."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from psycopg.sql import SQL, Composable
+
+from retention_assets.admin.findings import (
+    Examination,
+    Finding,
+    advice,
+    findings_of,
+    problem,
+)
+from retention_assets.errors import RetentionError
+from retention_assets.ledger import audit, checkpoints, holds
+from retention_assets.ledger.registry import is_registered
+from retention_assets.postgres.catalog.hazards import find_hazards
+from retention_assets.postgres.catalog.overlap import require_apart
+from retention_assets.postgres.catalog.publications import publishing_deletes
+from retention_assets.postgres.catalog.relations import read_relation
+from retention_assets.postgres.compose import compose
+from retention_assets.postgres.database import Database
+from retention_assets.postgres.records.snapshot import reading
+from retention_assets.postgres.records.survey import STRAY_LIMIT, count_orphans
+from retention_assets.purge.preflight import check_purger
+from retention_assets.run.services import Inspection, Services
+from retention_assets.run.strays import describe_strays
+
+
+def examine_source(
+    services: Services, name: str, *, has_ledger: bool, has_purger: bool
+) -> Iterator[Finding]:
+    try:
+        inspection = services.inspect(name)
+    except RetentionError as error:
+        yield problem(f"{name}: tables", error)
+        return
+    tables = inspection.source.tables
+    yield Finding(f"{name}: tables", ", ".join(table.label for table in tables))
+    checks = _Checks(services, inspection)
+
+    def run(topic: str, examination: Examination, all_well: str) -> list[Finding]:
+        return list(findings_of(f"{name}: {topic}", examination, all_well))
+
+    yield from run("indexes", checks.indexes, "the time column and each join have one")
+    yield from run("deletes", checks.hazards, "no foreign key, trigger or rule is in the way")
+    yield from run("publications", checks.publications, "none passes the deletes on")
+    yield from (readable := run("archiver", checks.reading, "may read every row"))
+    if readable[0].level == "ok":
+        yield from run("rows", checks.rows, "none is without a day or a parent")
+    if has_purger:
+        yield from run("purger", lambda: check_purger(services, inspection), "may delete")
+    if has_ledger:
+        yield from run("archiver's ledger", checks.archivers_ledger, "may write it")
+    if has_ledger and has_purger:
+        yield from run("purger's ledger", checks.purgers_ledger, "may write its checkpoints")
+
+
+@dataclass
+class _Checks:
+    services: Services
+    inspection: Inspection
+
+    def __post_init__(self) -> None:
+        self.source = self.inspection.source
+        self.database = self.services.database
+        self.ledger = self.services.ledger(self.source.name)
+        self.day = self.services.yesterday()
+
+    def indexes(self) -> Iterator[Finding]:
+        for table in self.source.tables:
+            columns = list(table.schema.join) or [self.source.time.name]
+            if table.indexed.isdisjoint(columns):
+                with self.database.transaction("read") as transaction:
+                    fix = read_relation(transaction, table.oid).create_index(columns)
+                cost = (
+                    "each block scans it" if table.position else "each day scans it several times"
+                )
+                yield advice(
+                    f"{self.source.name}: indexes",
+                    f"{table.label} has no index on {', '.join(columns)}, so {cost}. Run: {fix}",
+                )
+
+    def hazards(self) -> Iterator[Finding]:
+        with self.database.transaction("read") as transaction:
+            hazards = find_hazards(transaction, self.source)
+        for hazard in hazards:
+            report = problem if hazard.blocks_purge else advice
+            yield report(f"{self.source.name}: deletes", str(hazard))
+
+    def publications(self) -> Iterator[Finding]:
+        with self.database.transaction("read") as transaction:
+            found = [(t, publishing_deletes(transaction, t)) for t in self.source.tables]
+        for table, names in found:
+            if names:
+                yield advice(
+                    f"{self.source.name}: publications",
+                    f"Subscribers of {', '.join(names)} will delete what is purged from "
+                    f"{table.label}. If they must keep it, take `delete` out of the "
+                    "publication's `publish` option.",
+                )
+
+    def reading(self) -> None:
+        """Rendering no rows takes the same privileges, and meets the same row security."""
+        opening = [*reading(self.source), self.source.lock("access share")]
+        with self.database.transaction("snapshot", opening) as transaction:
+            self.inspection.renderer.render(transaction, SQL("false"), 1, 1)
+
+    def rows(self) -> Iterator[Finding]:
+        source, subject = self.source, f"{self.source.name}: rows"
+        for strays in describe_strays(self.services, source.name):
+            yield advice(subject, strays)
+        with self.database.transaction("snapshot", reading(source)) as transaction:
+            orphans = [(c, count_orphans(transaction, source, c)) for c in source.tables[1:]]
+        for child, count in orphans:
+            if count:
+                yield advice(
+                    subject,
+                    f"{count:,} rows of {child.label} have no parent (we looked at up to "
+                    f"{STRAY_LIMIT:,}), so they are never archived or purged. Check the join.",
+                )
+        with self.database.transaction("snapshot", reading(source)) as transaction:
+            require_apart(transaction, source, self.day, self.inspection.neighbours)
+
+    def archivers_ledger(self) -> None:
+        ledger, day = self.ledger, self.day
+        is_registered(ledger, self.inspection.identity)
+        ledger.entry(day)
+        _plan(
+            self.database,
+            ledger.saving(day, waiting=False),
+            ledger.moving_boundary(self.services.clock()),
+            checkpoints.closing(ledger, day),
+            *audit.writing(ledger, day, {}, None),
+        )
+
+    def purgers_ledger(self) -> None:
+        ledger, day = self.ledger, self.day
+        _plan(
+            self.services.purger,
+            compose("select {held}", held=holds.is_held(ledger, day)),
+            checkpoints.adding(ledger, day, "", 0, [0], {"": 0}),
+        )
+
+
+def _plan(database: Database, *statements: Composable) -> None:
+    """EXPLAIN checks a statement's privileges, and does not run it."""
+    with database.transaction("read") as transaction:
+        transaction.raw(*(compose("explain {it}", it=each) for each in statements))

@@ -1,1 +1,0 @@
-"""Archive, gate, purge, restore and what is due. Nothing here knows Dagster."""

@@ -1,1 +1,0 @@
-"""What `retention init` proposes and `retention doctor` finds."""

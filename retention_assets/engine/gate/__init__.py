@@ -1,1 +1,0 @@
-"""Proves that online rows, manifest and stored object agree."""

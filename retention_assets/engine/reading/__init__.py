@@ -1,1 +1,0 @@
-"""Reads archives back, from the store alone: verify, restore and pandas frames."""

@@ -1,0 +1,29 @@
+"""A block's lines as one gzip member of an object, and back."""
+
+from isal import igzip_lib
+
+from retention_assets.errors import Mismatch
+from retention_assets.format.manifest import Block, sha256
+
+
+def deflate(lines: bytes) -> bytes:
+    member: bytes = igzip_lib.compress(lines, 1, igzip_lib.COMP_GZIP)
+    return member
+
+
+def inflate(block: Block, member: bytes | bytearray) -> bytes:
+    """The member's lines, of which there must be one for each of the block's records."""
+    size = block.final_bytes + block.pending_bytes
+    try:
+        lines: bytes = igzip_lib.decompress(member, igzip_lib.DECOMP_GZIP, bufsize=size + 1)
+    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub is wrong
+        raise Mismatch("stored object", "valid gzip", "damaged bytes") from None
+    breaks = len(lines) - len(lines.replace(b"\n", b""))  # six times as fast as bytes.count
+    Mismatch.require("stored lines of a block", block.records, breaks)
+    return lines
+
+
+def require_digests(block: Block, lines: bytes) -> None:
+    final, pending = memoryview(lines)[: block.final_bytes], memoryview(lines)[block.final_bytes :]
+    Mismatch.require("stored block SHA-256", block.final_sha256, sha256(final))
+    Mismatch.require("stored block SHA-256", block.pending_sha256, sha256(pending))

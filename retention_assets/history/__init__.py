@@ -1,0 +1,1 @@
+"""Reads the archive back, from the store alone."""

@@ -1,0 +1,101 @@
+"""Turns lines into a frame by the manifest's column types. Nothing is inferred from values."""
+
+import json
+import re
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from retention_assets.format.schema import EXACT_FIELD, Column, Definition
+
+Record = dict[str, Any]
+
+_DTYPES = {
+    "smallint": "Int64",
+    "integer": "Int64",
+    "bigint": "Int64",
+    "boolean": "boolean",
+    "timestamp with time zone": "datetime64[us, UTC]",
+    "timestamp without time zone": "datetime64[us]",
+}
+_FLOATS = ("real", "double precision")
+_LONGEST_INT = 640
+"""The fewest digits that Python can be set to refuse in an `int`."""
+
+
+def _integer(text: str) -> int | Decimal:
+    return Decimal(text) if len(text) > _LONGEST_INT or text == "-0" else int(text)
+
+
+_parse = json.JSONDecoder(parse_float=Decimal, parse_int=_integer).decode
+
+
+def parse_records(lines: bytes, definition: Definition) -> list[Record]:
+    records: list[Record] = _parse("[" + lines[:-1].replace(b"\n", b",").decode() + "]")
+    _settle(records, definition, "")
+    return records
+
+
+def _settle(rows: list[Record], definition: Definition, path: str) -> None:
+    """Applies `$exact`, and tells SQL NULL from JSON null, in these rows and in their children."""
+    table = next(table for table in definition.tables if table.path == path)
+    for column in table.columns:
+        if column.form not in ("json", "jsonb", "array"):
+            continue
+        for row in rows:
+            if (text := row.get(EXACT_FIELD, {}).get(column.name)) is not None:
+                row[column.name] = text if column.form == "array" else _parse(text)
+            elif row[column.name] is None:
+                row[column.name] = pd.NA
+    for row in rows:
+        row.pop(EXACT_FIELD, None)
+    for child in definition.tables:
+        if child.parent_path == path:
+            _settle([each for row in rows for each in row[child.field]], definition, child.path)
+
+
+def to_frame(records: list[Record], definition: Definition, names: list[str]) -> pd.DataFrame:
+    """A name that this definition lacks becomes a column of `pandas.NA`."""
+    columns = {column.name: column for column in definition.tables[0].columns}
+    series = {}
+    for name in names:
+        values, column = [record.get(name, pd.NA) for record in records], columns.get(name)
+        if column and column.form in ("scalar", "text"):
+            series[name] = _scalars(values, _base_type(column, definition))
+        else:
+            series[name] = pd.Series(values, dtype=object)
+    return pd.DataFrame(series)
+
+
+def _base_type(column: Column, definition: Definition) -> str:
+    """Under any domains, and without a length or a precision."""
+    bases = {f"{t.namespace}.{t.name}": t.base for t in definition.types if t.kind == "domain"}
+    name = column.type
+    while base := bases.pop(name.replace('"', ""), None):
+        name = base
+    return re.sub(r"\(.*\)", "", name).strip('"')
+
+
+def _scalars(values: list[Any], kind: str) -> "pd.Series[Any]":
+    if kind in _FLOATS:  # built by hand, or pandas would turn NaN into NA
+        numbers = np.array([0 if value is None else float(value) for value in values], float)
+        absent = np.array([value is None for value in values], bool)
+        return pd.Series(pd.arrays.FloatingArray(numbers, absent))
+    if kind == "numeric":
+        return pd.Series([pd.NA if v is None else Decimal(v) for v in values], dtype=object)
+    if kind.startswith("timestamp"):
+        values = [_instant(value) for value in values]
+        if any(isinstance(value, str) for value in values):
+            return pd.Series([pd.NA if value is None else value for value in values], dtype=object)
+    return pd.Series(values, dtype=_DTYPES.get(kind, "string"))
+
+
+def _instant(text: str | None) -> datetime | str | None:
+    """Infinity, and a year before 1 or after 9999, stay text."""
+    with suppress(ValueError):
+        return None if text is None else datetime.fromisoformat(text)
+    return text

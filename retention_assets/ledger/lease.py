@@ -1,0 +1,82 @@
+"""One worker at a time for each day of a source.
+
+The lease is an advisory lock in a held transaction, so it ends with its process, or when that
+process freezes. A worker that wakes after losing it can write nothing more: see `Lease.fence`.
+"""
+
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+
+from psycopg.sql import Composable
+
+from retention_assets.errors import DatabaseUnavailable, Refused
+from retention_assets.ledger.entries import Ledger
+from retention_assets.postgres.compose import compose
+from retention_assets.postgres.database import milliseconds, settings
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Lease:
+    ledger: Ledger
+    writers: Composable
+    token: int
+
+    @property
+    def fence(self) -> Composable:
+        """True while the lease is ours. The next holder waits for a transaction that saw true."""
+        return compose(
+            "case when pg_try_advisory_xact_lock_shared({writers}) "
+            "then not pg_try_advisory_xact_lock_shared({token}) else false end",
+            writers=self.writers,
+            token=self.token,
+        )
+
+    def write(self, *statements: Composable) -> None:
+        """Commit these statements together, if the lease is still ours."""
+        with self.ledger.database.transaction() as transaction:
+            require_lease(transaction.value(compose("select {fence}", fence=self.fence)))
+            transaction.commit_with_next()
+            transaction.raw(*statements)
+
+
+def require_lease(ours: bool) -> None:
+    if not ours:
+        raise DatabaseUnavailable("This worker lost its lease on the day. Run the day again.")
+
+
+@contextmanager
+def lease_day(ledger: Ledger, day: date) -> Iterator[Lease]:
+    def key(purpose: str) -> Composable:
+        template = "hashtextextended(concat_ws('/', {why}, {source}, {instance}, {day}), 0)"
+        return ledger.sql(template, why=f"retention {purpose}", day=day.isoformat())
+
+    lease = Lease(ledger, key("writers"), secrets.randbits(63))
+    patience = ledger.database.limits.statement_timeout
+    deadline, told = time.monotonic() + patience, False
+    with ledger.database.held("read") as holder:
+        # Polling, because a blocked statement would keep a snapshot and hold back VACUUM.
+        while not holder.value(compose("select pg_try_advisory_xact_lock({k})", k=key("lease"))):
+            if time.monotonic() > deadline:
+                raise Refused(f"Another run has had this day for {patience:g} s. Let it finish.")
+            if not told:
+                log.info("%s %s: waiting for another run to finish this day", ledger.source, day)
+                told = True
+            time.sleep(_POLL_SECONDS)
+        holder.raw(
+            compose("select pg_advisory_xact_lock({token})", token=lease.token),
+            # Wait out the last holder's open transactions; the rollback frees that lock again.
+            compose("savepoint drain"),
+            *settings(lock_timeout=milliseconds(patience)),
+            compose("select pg_advisory_xact_lock({writers})", writers=lease.writers),
+            compose("rollback to drain"),
+        )
+        yield lease

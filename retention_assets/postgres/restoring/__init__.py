@@ -1,1 +1,0 @@
-"""The SQL that creates tables for archived records, and loads them."""

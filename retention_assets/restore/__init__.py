@@ -1,0 +1,1 @@
+"""Loads archived records back into PostgreSQL."""
