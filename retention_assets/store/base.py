@@ -24,11 +24,18 @@ class Store(Protocol):
     def read(self, key: str) -> Generator[bytes, None, None]:
         """Stream all of an object's bytes, in chunks of about a megabyte."""
 
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        """`length` bytes from offset `start`, or fewer if the object ends before that."""
+
     def expiry(self, key: str) -> str | None:
         """The date on which a lifecycle rule will delete this object, if one will."""
 
+    def sizes(self, prefix: str) -> dict[str, int]:
+        """The size in bytes of each object below a prefix that ends in a slash, by key."""
+
     def keys(self, prefix: str) -> list[str]:
-        """The keys of all objects below a prefix that ends in a slash, sorted."""
+        """The keys of the same objects, sorted."""
+        return sorted(self.sizes(prefix))
 
     def discard_unfinished(self, prefix: str) -> None:
         """Drop the half-written uploads that a killed process left below a prefix."""

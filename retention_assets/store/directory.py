@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from retention_assets.errors import ObjectMissing, StoreError, StoreUnavailable
+from retention_assets.store.base import Store
 
 _UNFINISHED = ".unfinished-"
 _PASSING = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EMFILE, errno.ENFILE}
@@ -19,7 +20,7 @@ _FIXES = {
 _OTHER_FIX = "store.url must name a writable directory on a file system with hard links."
 
 
-class DirectoryStore:
+class DirectoryStore(Store):
     prefix = ""
 
     def __init__(self, root: Path) -> None:
@@ -59,18 +60,26 @@ class DirectoryStore:
             while chunk := file.read(1 << 20):
                 yield chunk
 
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        path = self._path(key)
+        with _translated("read", path), path.open("rb") as file:
+            file.seek(start)
+            return file.read(length)
+
     def expiry(self, key: str) -> str | None:
         path = self._path(key)
         with _translated("read", path):
             path.stat()
         return None
 
-    def keys(self, prefix: str) -> list[str]:
-        return sorted(
-            path.relative_to(self.root).as_posix()
-            for path in self._files(prefix)
-            if not path.name.startswith(_UNFINISHED)
-        )
+    def sizes(self, prefix: str) -> dict[str, int]:
+        sizes = {}
+        for path in self._files(prefix):
+            if not path.name.startswith(_UNFINISHED):
+                # A file removed since the walk, or a broken link, is not an object.
+                with _translated("list", path), suppress(FileNotFoundError):
+                    sizes[path.relative_to(self.root).as_posix()] = path.stat().st_size
+        return sizes
 
     def discard_unfinished(self, prefix: str) -> None:
         for path in self._files(prefix):

@@ -12,7 +12,8 @@ from botocore.exceptions import ClientError
 
 from retention_assets.config import StoreConfig
 from retention_assets.errors import ConfigError, StoreError, StoreUnavailable
-from retention_assets.store.s3_client import make_client, translated
+from retention_assets.store.base import Store
+from retention_assets.store.s3_client import answer, make_client, translated
 from retention_assets.store.upload import PART_SIZE, Upload
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 _COLD_CLASSES = {"GLACIER", "DEEP_ARCHIVE"}
 
 
-class S3Store:
+class S3Store(Store):
     def __init__(
         self, bucket: str, prefix: str, config: StoreConfig, client: "S3Client | None" = None
     ) -> None:
@@ -57,6 +58,26 @@ class S3Store:
         ):
             yield from body.iter_chunks(1 << 20)
 
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        if not length:
+            return b""  # HTTP has no empty range
+        with translated("read", self._url(key)):
+            try:
+                reply = self.client.get_object(
+                    Bucket=self.bucket, Key=key, Range=f"bytes={start}-{start + length - 1}"
+                )
+            except ClientError as error:
+                if answer(error)[0] == 416:  # the object ends before `start`
+                    return b""
+                raise
+            with closing(reply["Body"]) as body:
+                if "ContentRange" in reply:
+                    return body.read()
+                # HTTP lets a gateway ignore Range and send the whole object.
+                while start and (skipped := body.read(min(start, 1 << 20))):
+                    start -= len(skipped)
+                return body.read(length)
+
     def expiry(self, key: str) -> str | None:
         with translated("read", self._url(key)):
             try:
@@ -75,14 +96,14 @@ class S3Store:
         except ValueError:
             return found[1]
 
-    def keys(self, prefix: str) -> list[str]:
+    def sizes(self, prefix: str) -> dict[str, int]:
         with translated("list", self._url(prefix)):
             pages = self.client.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket, Prefix=prefix
             )
-            keys = [item["Key"] for page in pages for item in page.get("Contents", [])]
+            items = [item for page in pages for item in page.get("Contents", [])]
         # Consoles and gateways add an empty object for each folder.
-        return sorted(key for key in keys if not key.endswith("/"))
+        return {item["Key"]: item["Size"] for item in items if not item["Key"].endswith("/")}
 
     def discard_unfinished(self, prefix: str) -> None:
         try:

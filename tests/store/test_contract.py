@@ -167,3 +167,15 @@ def test_the_probe_passes_and_leaves_one_object_however_often_it_runs(store):
     assert probe(store) == first
     assert store.keys(f"{store.prefix}_doctor/") == [f"{store.prefix}_doctor/probe"]
     assert f"{store.prefix}_doctor/" not in unfinished(store)
+
+
+def test_one_listing_gives_sizes_and_a_range_is_cut_off_where_the_object_ends(store):
+    folder = f"{store.prefix}{uuid.uuid4().hex}/"
+    store.write(f"{folder}digits", [b"0123456789"])
+    store.write(f"{folder}deep/empty", [])
+    assert store.sizes(folder) == {f"{folder}digits": 10, f"{folder}deep/empty": 0}
+    for start, length in [(0, 10), (2, 3), (8, 5), (10, 1), (99, 1), (3, 0)]:
+        assert store.read_range(f"{folder}digits", start, length) == b"0123456789"[start:][:length]
+    assert store.read_range(f"{folder}deep/empty", 0, 1) == b""
+    with pytest.raises(ObjectMissing):
+        store.read_range(f"{folder}absent", 0, 1)
