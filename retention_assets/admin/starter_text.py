@@ -8,7 +8,7 @@ from datetime import date
 from retention_assets.admin.suggest.rules import RuleCandidate
 from retention_assets.admin.suggest.tables import Tree, unique_key
 from retention_assets.admin.suggest.time import TimeCandidate
-from retention_assets.config.document import LOOKALIKES
+from retention_assets.config.file import LOOKALIKES
 from retention_assets.postgres.time_column import EPOCH_KINDS
 
 _HEAD = """\

@@ -1,23 +1,24 @@
-"""The configuration model. docs/configuration.md describes every key."""
+"""Every section and key of retention.yaml. docs/configuration.md is the reference."""
 
 import re
 from collections.abc import Iterator
 from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
-from retention_assets.config.alerts import AlertsConfig
-from retention_assets.config.schedule import ScheduleConfig
 from retention_assets.config.values import (
+    Address,
     AssetName,
     CalendarDay,
+    DagsterUrl,
     Names,
     Seconds,
     Secret,
     Section,
     Text,
     Zone,
+    listed,
 )
 from retention_assets.errors import ConfigError
 
@@ -25,6 +26,7 @@ AUDIT_PLACEHOLDER = re.compile(r"%\((\w*)\)s")
 _AUDIT_FIELDS = ("actor", "details", "source", "period")
 
 KeepDays = Annotated[int, Field(ge=0, le=36500)]
+_Duration = Annotated[Seconds, Field(le=36500 * 86400)]
 
 
 class DatabaseConfig(Section):
@@ -62,7 +64,7 @@ class PurgeConfig(Section):
 
 
 class Limits(Section):
-    """How hard we may lean on the database."""
+    """Limits on the load that a run puts on the database."""
 
     workers: int = Field(default=3, ge=1, le=32)
     batch_rows: int = Field(default=50_000, ge=1, le=1_000_000)
@@ -74,6 +76,46 @@ class Limits(Section):
     ignore_replicas: Names = ()
     lease: Seconds = Field(default=30, ge=1, le=86400)
     attempts: int = Field(default=4, ge=1, le=20)
+
+
+class ScheduleConfig(Section):
+    enabled: bool = True
+    """Whether the schedules start out running. The UI's switch overrides it."""
+    settle: Seconds = Field(default=900, le=30 * 86400)
+    """How long after its end a day is left alone, for its last transactions to commit."""
+    reverify_days: int = Field(default=0, ge=0)
+    """How many stored days of each source are read back every day."""
+
+
+class EmailConfig(Section):
+    host: Text
+    port: int | None = Field(default=None, ge=1, le=65535)
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    username: Secret | None = None
+    password: Secret | None = None
+    sender: Address
+    to: Annotated[tuple[Address, ...], BeforeValidator(listed), Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _safe_login(self) -> "EmailConfig":
+        if (self.username is None) != (self.password is None):
+            raise ValueError("give both username and password, or neither")
+        if self.password and self.security == "none":
+            raise ValueError("a password needs `security: starttls` or `security: tls`")
+        return self
+
+
+class AlertsConfig(Section):
+    webhook_url: Secret | None = None
+    slack_url: Secret | None = None
+    email: EmailConfig | None = None
+    dagster_url: DagsterUrl = "http://localhost:3000"
+    ca_bundle: Text | None = None
+    pending_age: _Duration = 86400
+    grace: _Duration = 6 * 3600
+    repeat_after: _Duration = 86400
+    interval: _Duration = Field(default=60, ge=1)
+    timeout: Seconds = Field(default=10, gt=0, le=15)
 
 
 class ChildConfig(Section):

@@ -1,4 +1,4 @@
-"""The kinds of value that a configuration holds."""
+"""The types of value in a configuration: secrets, days, durations, names and addresses."""
 
 import os
 import re
@@ -22,7 +22,7 @@ Text = Annotated[str, StringConstraints(min_length=1)]
 
 
 def shown(value: object) -> str:
-    """The start of something typed, for a message. A slip may have put a URL or a secret there."""
+    """A typed value for an error message, cut off where a URL's password could begin."""
     return re.sub(r"(?s)[:=@].*", "...", str(value))
 
 
@@ -64,7 +64,7 @@ class Secret(Section):
 
     @classmethod
     def of(cls, text: str) -> "Secret":
-        """Text that no file holds, so that `${` in it is no slip: it may be part of a password."""
+        """Wraps text given in code. It is not checked for `${`, which a password may contain."""
         return cls.model_construct(value=text)
 
     def reveal(self) -> str:
@@ -110,14 +110,29 @@ def _seconds(value: Any) -> Any:
     return float(parts[1]) * _SECONDS[parts[2] or "s"]
 
 
-def _name(value: str) -> str:
+def _asset_name(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_]{1,64}", value):
         raise ValueError(f"{shown(value)!r} names assets, so use up to 64 letters, digits and _")
     return value
 
 
+def _address(value: str) -> str:
+    if not re.fullmatch(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w.-]+", value, re.ASCII):
+        raise ValueError("write one bare address, such as data@example.com, and several as a list")
+    return value
+
+
+def _dagster_url(value: str) -> str:
+    if not re.fullmatch(r"https?://[^\s@<>|?#/][^\s@<>|?#]*", value):
+        raise ValueError(
+            "write the address of Dagster's UI, such as https://dagster.example.com, with no "
+            "password or query: it appears in every alert"
+        )
+    return value.rstrip("/")
+
+
 def listed(value: Any) -> Any:
-    """One item may stand without brackets."""
+    """A list of one item may be written without brackets."""
     return [value] if isinstance(value, str) else value
 
 
@@ -126,5 +141,7 @@ CalendarDay = Annotated[
     date, BeforeValidator(parse_day), Field(ge=date(1900, 1, 1), lt=date(3000, 1, 1))
 ]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0)]
-AssetName = Annotated[str, AfterValidator(_name)]
+AssetName = Annotated[str, AfterValidator(_asset_name)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(listed)]
+Address = Annotated[str, AfterValidator(_address)]
+DagsterUrl = Annotated[str, AfterValidator(_dagster_url)]

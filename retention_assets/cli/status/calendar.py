@@ -8,9 +8,9 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from retention_assets.admin.status import Mark, SourceStatus, mark_of
-from retention_assets.cli.status.printable import printable
 from retention_assets.config import Config
 from retention_assets.ledger.entries import Entry
+from retention_assets.words import printable
 
 _LOOKS: dict[Mark, tuple[str, str]] = {
     "archived": ("a", "cyan"),

@@ -72,7 +72,7 @@ def _show(
 
 def _show_pending(services: "Services", sources: list[str], limit: int, as_json: bool) -> None:
     from retention_assets.cli.status.pending import describe_pending, pending_rows
-    from retention_assets.cli.status.printable import printable
+    from retention_assets.words import printable
 
     listings = {source: pending_rows(services, source, limit) for source in sources}
     if as_json:

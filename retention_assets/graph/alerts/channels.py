@@ -7,7 +7,7 @@ from functools import partial
 from http.client import HTTPException
 from urllib.error import HTTPError, URLError
 
-from retention_assets.config.alerts import AlertsConfig
+from retention_assets.config.model import AlertsConfig
 from retention_assets.errors import ConfigError, Unavailable
 from retention_assets.graph.alerts.alert import Alert
 from retention_assets.graph.alerts.mail import send_mail

@@ -8,7 +8,7 @@ from email.utils import format_datetime
 
 from dagster import get_dagster_logger
 
-from retention_assets.config.alerts import EmailConfig
+from retention_assets.config.model import EmailConfig
 from retention_assets.graph.alerts.alert import Alert
 
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}

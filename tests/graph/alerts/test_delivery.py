@@ -11,7 +11,7 @@ from dagster import DefaultSensorStatus
 from pydantic import ValidationError
 
 from retention_assets.config import Config
-from retention_assets.config.alerts import AlertsConfig
+from retention_assets.config.model import AlertsConfig
 from retention_assets.demo.processes import LOOPBACK
 from retention_assets.errors import RetentionError
 from retention_assets.graph.alerts import alert_sensors
