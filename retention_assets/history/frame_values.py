@@ -1,6 +1,5 @@
 """Turns lines into a frame by the manifest's column types. Nothing is inferred from values."""
 
-import json
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from retention_assets.format.schema import EXACT_FIELD, Column, Definition
+from retention_assets.history.json_text import parse
 
 Record = dict[str, Any]
 
@@ -23,19 +23,10 @@ _DTYPES = {
     "timestamp without time zone": "datetime64[us]",
 }
 _FLOATS = ("real", "double precision")
-_LONGEST_INT = 640
-"""The fewest digits that Python can be set to refuse in an `int`."""
-
-
-def _integer(text: str) -> int | Decimal:
-    return Decimal(text) if len(text) > _LONGEST_INT or text == "-0" else int(text)
-
-
-_parse = json.JSONDecoder(parse_float=Decimal, parse_int=_integer).decode
 
 
 def parse_records(lines: bytes, definition: Definition) -> list[Record]:
-    records: list[Record] = _parse("[" + lines[:-1].replace(b"\n", b",").decode() + "]")
+    records: list[Record] = parse("[" + lines[:-1].replace(b"\n", b",").decode() + "]")
     _settle(records, definition, "")
     return records
 
@@ -48,7 +39,7 @@ def _settle(rows: list[Record], definition: Definition, path: str) -> None:
             continue
         for row in rows:
             if (text := row.get(EXACT_FIELD, {}).get(column.name)) is not None:
-                row[column.name] = text if column.form == "array" else _parse(text)
+                row[column.name] = text if column.form == "array" else parse(text)
             elif row[column.name] is None:
                 row[column.name] = pd.NA
     for row in rows:

@@ -1,0 +1,43 @@
+"""Reads JSON without rounding a number, and at any depth that PostgreSQL accepts."""
+
+import json
+import re
+from decimal import Decimal
+from typing import Any
+
+_TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}]|[^\s,:\[\]{}"]+')
+"""A string, a bracket or a bare word. Commas and colons say nothing in valid JSON."""
+_LONGEST_INT = 640
+"""The fewest digits that Python can be set to refuse in an `int`."""
+
+
+def _integer(text: str) -> int | Decimal:
+    return Decimal(text) if len(text) > _LONGEST_INT or text == "-0" else int(text)
+
+
+_decode = json.JSONDecoder(parse_float=Decimal, parse_int=_integer).decode
+
+
+def parse(text: str) -> Any:
+    """Fractions become `Decimal`."""
+    try:
+        return _decode(text)
+    except RecursionError:
+        return _parse_without_recursion(text)
+
+
+def _parse_without_recursion(text: str) -> Any:
+    unclosed: list[list[Any]] = [[]]
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if token in ("[", "{"):
+            unclosed.append([])
+        elif token == "]":
+            items = unclosed.pop()
+            unclosed[-1].append(items)
+        elif token == "}":
+            items = unclosed.pop()
+            unclosed[-1].append(dict(zip(items[::2], items[1::2], strict=True)))
+        else:
+            unclosed[-1].append(_decode(token))
+    return unclosed[0][0]
