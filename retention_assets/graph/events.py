@@ -49,11 +49,13 @@ class Fault(Frozen):
     """Only those that failed."""
     outage: bool = False
     """The database or the store was out of reach, so trying later may be all it takes."""
+    error_type: str = ""
 
     @classmethod
     def of(cls, failed: Failed | RetentionError) -> "Fault":
         if isinstance(failed, RetentionError):
-            return cls(message=str(failed), outage=isinstance(failed, Unavailable))
+            outage = isinstance(failed, Unavailable)
+            return cls(message=str(failed), outage=outage, error_type=type(failed).__name__)
         checks = tuple(check for check in failed.checks if not check.passed)
         where = {"source": failed.source, "day": failed.day, "step": failed.step, "checks": checks}
         return cls.of(failed.error).model_copy(update=where)

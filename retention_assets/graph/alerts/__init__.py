@@ -1,4 +1,4 @@
-"""Alerts: what needs a person, sent to a webhook, Slack or e-mail."""
+"""The sensors that raise alerts."""
 
 from retention_assets.graph.alerts.sensor import alert_sensors
 

@@ -1,7 +1,5 @@
 """Turns this installation's failed runs into alerts: one for each topic, however many days."""
 
-import hashlib
-import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,10 +7,10 @@ from datetime import date, datetime, timedelta
 
 from dagster import DagsterEventType, DagsterInstance, DagsterRun, RunStatusChangeRecordsFilter
 
+from retention_assets.alerts.alert import Alert, spanning
+from retention_assets.alerts.muting import Muting
 from retention_assets.config import Config
 from retention_assets.config.values import parse_day
-from retention_assets.graph.alerts.alert import Alert, spanning
-from retention_assets.graph.alerts.muting import Muting
 from retention_assets.graph.events import FAULTS, Fault, failures_of, is_ours, steps_of
 from retention_assets.graph.names import Names
 from retention_assets.run.outcomes import CheckName
@@ -152,6 +150,4 @@ def _of_error(run: DagsterRun, fault: Fault) -> _Trouble:
     )
     if fault.outage:
         return _Trouble(f"{fault.source} outage", alert, cause="")
-    # Without its days, counts, keys and request ids, a lasting fault always reads the same.
-    gist = " ".join(word for word in fault.message.split() if not re.search(r"\d", word))
-    return _Trouble(f"{fault.source} error", alert, hashlib.sha256(gist.encode()).hexdigest()[:8])
+    return _Trouble(f"{fault.source} error", alert, cause=f"{fault.step} {fault.error_type}")

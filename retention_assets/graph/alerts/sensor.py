@@ -13,12 +13,12 @@ from dagster import (
 )
 from pydantic import BaseModel, ValidationError
 
+from retention_assets.alerts.alert import Alert
+from retention_assets.alerts.channels import channels_of
+from retention_assets.alerts.ledger import LedgerWatch, Vanished
+from retention_assets.alerts.muting import Muting
+from retention_assets.alerts.outbox import Outbox
 from retention_assets.config import Config
-from retention_assets.graph.alerts.alert import Alert
-from retention_assets.graph.alerts.channels import channels_of
-from retention_assets.graph.alerts.ledger import LedgerWatch, Vanished
-from retention_assets.graph.alerts.muting import Muting
-from retention_assets.graph.alerts.outbox import Outbox
 from retention_assets.graph.alerts.runs import RunWatch
 from retention_assets.graph.names import Names
 from retention_assets.run.services import Services

@@ -10,14 +10,14 @@ from aiosmtpd.smtp import AuthResult
 from dagster import DefaultSensorStatus
 from pydantic import ValidationError
 
+from retention_assets.alerts.alert import Alert
+from retention_assets.alerts.channels import channels_of
+from retention_assets.alerts.outbox import MOST_WAITING, Outbox
 from retention_assets.config import Config
 from retention_assets.config.model import AlertsConfig
 from retention_assets.demo.processes import LOOPBACK
 from retention_assets.errors import RetentionError
 from retention_assets.graph.alerts import alert_sensors
-from retention_assets.graph.alerts.alert import Alert
-from retention_assets.graph.alerts.channels import channels_of
-from retention_assets.graph.alerts.outbox import MOST_WAITING, Outbox
 from retention_assets.graph.names import Names
 from tests.graph.alerts.receivers import TOKEN, Hook, smtp_server
 from tests.support.docs import example
@@ -122,7 +122,7 @@ def test_mail_is_sent_over_verified_tls_with_a_login(tls, security):
     (message,) = inbox.taken
     assert message["Subject"] == "[retention primary] log: the purge failed"
     assert message["Bcc"] is None
-    assert "|b> Bcc: x@example.com [2J 表" in message.get_content()
+    assert "|b> Bcc: x@example.com\\x1b[2J 表" in message.get_content()
 
 
 def test_mail_never_falls_back_to_plain_text():
@@ -168,3 +168,10 @@ def test_the_sensors_run_by_default_once_a_channel_is_configured():
     assert statuses() == [DefaultSensorStatus.STOPPED] * 2
     documented = yaml.safe_load(example("docs/alerts.md", "yaml"))
     assert statuses(**documented) == [DefaultSensorStatus.RUNNING] * 2
+
+
+def test_a_webhook_s_url_stays_out_of_debug_logs(hook, caplog):
+    caplog.set_level("DEBUG")
+    send(webhook_url=hook.url)
+    assert len(hook.taken) == 1
+    assert TOKEN not in caplog.text

@@ -62,7 +62,7 @@ def test_pending_rows_that_cannot_be_counted_are_told_from_the_ledger(site, watc
     site.run()
     site.sql("alter table log rename to gone")
     (alert,) = watcher.tick("ledger")
-    assert alert["found"].startswith("1 pending rows")
+    assert alert["found"].startswith("1 pending row,")
     assert "the last run's figures" in alert["detail"]
 
 
@@ -79,6 +79,6 @@ def test_each_vanished_row_is_told_once(site, watcher):
     assert watcher.tick("ledger") == []
     watcher.wait(days=1)
     (alert,) = watcher.tick("ledger")
-    assert (alert["day"], alert["found"]) == (str(DAY2), "at least 1 records are gone")
+    assert (alert["day"], alert["found"]) == (str(DAY2), "at least 1 record is gone")
     watcher.wait(days=1)
     assert watcher.tick("ledger") == []

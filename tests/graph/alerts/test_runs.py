@@ -4,8 +4,8 @@ from datetime import timedelta
 import pytest
 from dagster import Definitions, asset, define_asset_job, job, op
 
+from retention_assets.alerts.muting import MOST_ALERTS
 from retention_assets.demo.processes import LOOPBACK
-from retention_assets.graph.alerts.muting import MOST_ALERTS
 from retention_assets.graph.build import build_definitions
 from retention_assets.graph.s3 import ArchiveS3Resource
 from tests.support.site import DAY1, DAY2, DAY3, TODAY

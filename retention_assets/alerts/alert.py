@@ -7,6 +7,8 @@ from uuid import uuid4
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from retention_assets.words import printable
+
 Kind = Literal[
     "check_failed",
     "step_failed",
@@ -21,8 +23,8 @@ _LONGEST = 1000
 
 
 def _one_line(text: str) -> str:
-    """Users' text can start no header and no line of its own, and cannot swell the cursor."""
-    words = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    """One short line, so that users' text cannot add a mail header or bloat a sensor's cursor."""
+    words = printable(" ".join(text.split()))
     return words if len(words) <= _LONGEST else words[: _LONGEST - 3] + "..."
 
 

@@ -1,4 +1,4 @@
-"""Alerts that a channel has not taken yet."""
+"""Alerts that a channel has not accepted yet."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -6,9 +6,10 @@ from datetime import datetime, timedelta
 
 from pydantic import BaseModel
 
+from retention_assets.alerts.alert import Alert
+from retention_assets.alerts.channels import Channel
 from retention_assets.errors import RetentionError
-from retention_assets.graph.alerts.alert import Alert
-from retention_assets.graph.alerts.channels import Channel
+from retention_assets.words import count
 
 MOST_WAITING = 40
 _LONGEST_WAIT = 900
@@ -22,13 +23,13 @@ class _Retry(BaseModel):
 class _Parcel(BaseModel):
     alert: Alert
     waiting: dict[str, _Retry]
-    """By channel. One that has taken the alert is no longer here."""
+    """The channels that have not accepted the alert yet."""
 
 
 class Outbox(BaseModel):
     parcels: list[_Parcel] = []
     dropped: dict[str, int] = {}
-    """By channel, the alerts that made room for newer ones. The next delivery says so."""
+    """For each channel, how many old alerts were dropped. The next delivery says so."""
 
     def add(self, alert: Alert, channels: Iterable[str]) -> None:
         self.parcels.append(_Parcel(alert=alert, waiting={name: _Retry() for name in channels}))
@@ -42,14 +43,14 @@ class Outbox(BaseModel):
         and would send everything again.
         """
         sent, problems = 0, dict[str, str]()
-        for parcel in self.parcels:
-            parcel.waiting = {name: r for name, r in parcel.waiting.items() if name in channels}
-            for name, retry in list(parcel.waiting.items()):
+        for each in self.parcels:
+            each.waiting = {name: r for name, r in each.waiting.items() if name in channels}
+            for name, retry in list(each.waiting.items()):
                 early = retry.not_before and now < retry.not_before
                 if early or name in problems or time.monotonic() > deadline:
                     continue
                 try:
-                    channels[name](self._noted(parcel.alert, name))
+                    channels[name](self._with_note(each.alert, name))
                 except RetentionError as error:
                     problems[name] = str(error)
                     wait = min(interval * 2 ** min(retry.failures, 20), _LONGEST_WAIT)
@@ -57,20 +58,20 @@ class Outbox(BaseModel):
                     # Half an interval early, so that the tick which is due does not just miss it.
                     retry.not_before = now + timedelta(seconds=wait - interval / 2)
                 else:
-                    del parcel.waiting[name]
+                    del each.waiting[name]
                     self.dropped.pop(name, None)
                     sent += 1
         self._trim()
         return sent, problems
 
-    def _noted(self, alert: Alert, channel: str) -> Alert:
-        if not (count := self.dropped.get(channel)):
+    def _with_note(self, alert: Alert, channel: str) -> Alert:
+        if not (dropped := self.dropped.get(channel)):
             return alert
-        note = f"{count:,} older alerts could not be delivered here, and were dropped."
+        note = f"Dropped {count(dropped, 'older alert')} that could not be delivered here."
         return alert.model_copy(update={"note": note})
 
     def _trim(self) -> None:
-        self.parcels = [parcel for parcel in self.parcels if parcel.waiting]
+        self.parcels = [each for each in self.parcels if each.waiting]
         while len(self.parcels) > MOST_WAITING:
             for name in self.parcels.pop(0).waiting:
                 self.dropped[name] = self.dropped.get(name, 0) + 1

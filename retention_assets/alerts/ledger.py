@@ -1,4 +1,4 @@
-"""Trouble that fails no run: silence, old pending rows, and rows that vanished."""
+"""Finds in the ledger what fails no run: late archives, old pending rows and vanished rows."""
 
 import time
 from collections.abc import Iterator
@@ -8,22 +8,23 @@ from datetime import date, timedelta
 from pydantic import BaseModel
 
 from retention_assets.admin.status import SourceStatus, read_status
+from retention_assets.alerts.alert import Alert, spanning
+from retention_assets.alerts.muting import Muting
 from retention_assets.days import day_end, day_start, last_complete_day
 from retention_assets.errors import RetentionError
-from retention_assets.graph.alerts.alert import Alert, spanning
-from retention_assets.graph.alerts.muting import Muting
 from retention_assets.ledger.entries import Entry
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import count_days
 from retention_assets.run.services import Services
 from retention_assets.run.step import with_retries
+from retention_assets.words import count
 
 _RECOUNT_SECONDS = 3600
 _RECENT_DAYS = 50
 
 
 class Vanished(BaseModel):
-    """What has been reported of one source."""
+    """The vanished records of one source that were already reported."""
 
     total: int = 0
     recent: dict[date, int] = {}
@@ -76,26 +77,26 @@ class LedgerWatch:
             )
 
     def _vanished(self, status: SourceStatus) -> Iterator[Alert]:
-        told = self.vanished.get(status.source, Vanished())
+        reported = self.vanished.get(status.source, Vanished())
         counts = {e.archive_date: e.vanished_count for e in status.entries if e.vanished_count}
         recent, total = dict(list(counts.items())[-_RECENT_DAYS:]), sum(counts.values())
-        if total > told.total:
+        if total > reported.total:
             if not self._admit(f"{status.source} vanished"):
-                return  # they are told once the topic is no longer muted
+                return  # reported later, once the topic is no longer muted
             yield Alert(
                 kind="rows_vanished",
-                summary="rows vanished that we did not purge",
+                summary="archived rows were deleted, and not by a purge",
                 source=status.source,
-                **spanning(day for day, n in recent.items() if n > told.recent.get(day, 0)),
+                **spanning(day for day, n in recent.items() if n > reported.recent.get(day, 0)),
                 expected="archived records stay online until they are purged",
-                found=f"at least {total - told.total:,} records are gone",
+                found=f"at least {count(total - reported.total, 'record is', 'records are')} gone",
                 action=f"Find out what else deletes from {status.table}. The day's older "
                 "revision still has the records, and `retention restore` brings them back.",
             )
         self.vanished[status.source] = Vanished(total=total, recent=recent)
 
     def _pending(self, status: SourceStatus) -> Iterator[Alert]:
-        """The ledger says which days to count, so the source is read rarely, and only there."""
+        """Reads the source table rarely, and only the days that the ledger lists as pending."""
         config, now = self.services.config, self.services.clock()
         allowed, topic = timedelta(seconds=config.alerts.pending_age), f"{status.source} pending"
         suspects = [
@@ -115,8 +116,8 @@ class LedgerWatch:
                 e.archive_date: (e.pending_count, now - day_end(e.archive_date, config.timezone))
                 for e in suspects
             }
-            caveat = f"These are the last run's figures, since counting afresh failed. {error}"
-        old = {day: (count, age) for day, (count, age) in found.items() if age > allowed}
+            caveat = f"These are the last run's figures, because a new count failed. {error}"
+        old = {day: (rows, age) for day, (rows, age) in found.items() if age > allowed}
         if old and self._admit(topic):
             counts, ages = zip(*old.values(), strict=True)
             blocks = "its month" if config.purge.policy == "monthly" else "nothing"
@@ -126,7 +127,7 @@ class LedgerWatch:
                 source=status.source,
                 **spanning(old),
                 expected=f"no row pending for more than {_age(allowed)}",
-                found=f"{sum(counts):,} pending rows, the oldest for {_age(max(ages))}",
+                found=f"{count(sum(counts), 'pending row')}, the oldest for {_age(max(ages))}",
                 detail=caveat,
                 action=f"Find out why the application left these rows of {status.table} open, and "
                 f"give them a final state. A pending row stays online, and blocks {blocks}.",
