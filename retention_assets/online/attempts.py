@@ -1,23 +1,40 @@
-"""Attempts that are opened as pending and always closed."""
+"""Log rows that are inserted as pending, and always get a final state.
 
+The writes use connections of their own, and run on threads of their own, so that neither the
+application's rollback nor a cancellation or signal can interrupt them.
+"""
+
+import asyncio
 import logging
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from contextlib import suppress
 from typing import Any, Self
 
-from psycopg.sql import SQL
+from psycopg.sql import SQL, Composable, Identifier
 
-from retention_assets.config.values import listed
-from retention_assets.errors import ConfigError, DatabaseUnavailable, RetentionError, Unavailable
-from retention_assets.online import background
-from retention_assets.online.attempt_table import AttemptTable
-from retention_assets.online.background import Job
-from retention_assets.online.errors import CloseFailed
+from retention_assets.config import Limits
+from retention_assets.config.values import Secret, listed
+from retention_assets.errors import (
+    ConfigError,
+    DatabaseError,
+    DatabaseUnavailable,
+    RetentionError,
+    Unavailable,
+)
+from retention_assets.online.answers import CloseFailed
+from retention_assets.postgres.compose import all_of, compose, joined, literal
+from retention_assets.postgres.database import Database
 
 log = logging.getLogger(__name__)
 
 _MAX_ERROR_CHARACTERS = 1000
+_RETRY_SECONDS = 0.1
+
+Job = futures.Future[Exception | None]
+"""Its result is the error that the work ended with, if any."""
 
 
 class AttemptLog:
@@ -49,7 +66,7 @@ class AttemptLog:
         self.finished_column = finished_column
         self.error_column = error_column
         self.timeout = timeout
-        self.rows = AttemptTable(url, table, tuple(listed(key)), timeout, connections)
+        self.rows = _AttemptTable(url, table, tuple(listed(key)), timeout, connections)
 
     def attempt(self, /, **values: Any) -> "Attempt":
         """For `with` or `async with`. `values` are the new row's columns."""
@@ -90,7 +107,7 @@ class Attempt:
     async def __aenter__(self) -> Self:
         opening = self._open()
         try:
-            await background.wait_async(opening, self._log.timeout)
+            await _wait_async(opening, self._log.timeout)
         except BaseException as interruption:
             await self.__aexit__(None, interruption, None)
             raise
@@ -98,23 +115,23 @@ class Attempt:
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         closing = self._close(error)
-        self._closed(closing, error, background.sit_out(closing, self._log.timeout))
+        self._closed(closing, error, _wait_uninterrupted(closing, self._log.timeout))
 
     async def __aexit__(
         self, _kind: object, error: BaseException | None, _traceback: object
     ) -> None:
         closing = self._close(error)
-        self._closed(closing, error, await background.sit_out_async(closing, self._log.timeout))
+        self._closed(closing, error, await _wait_uninterrupted_async(closing, self._log.timeout))
 
     def _open(self) -> Job:
         if self._opening:
             raise ConfigError("An attempt is entered once. Call `attempt()` again for a retry.")
-        self._opening = background.begin(lambda: self._log.rows.insert(self._initial, self.key))
+        self._opening = _start_thread(lambda: self._log.rows.insert(self._initial, self.key))
         return self._opening
 
     def _opened(self, opening: Job) -> Self:
         if error := self._fault(opening):
-            self._close(error)  # the row may have been committed all the same, or may be yet
+            self._close(error)  # the insert may have committed, or may still commit
             raise error
         return self
 
@@ -140,7 +157,7 @@ class Attempt:
                         attempts.rows.update(self.key, outcome)
                 raise
 
-        return background.begin(write)
+        return _start_thread(write)
 
     def _closed(
         self, closing: Job, error: BaseException | None, interruption: BaseException | None
@@ -155,7 +172,7 @@ class Attempt:
                 interruption = interruption or error
             if interruption is None:
                 raise failure from error
-            # A task that is told to stop must stop, not retry. Its callers seldom read the cause.
+            # Re-raise the cancellation so that the task stops, and log the failure it hides.
             log.error("%s", failure)
             raise interruption from failure
         if interruption is not None:
@@ -168,6 +185,132 @@ class Attempt:
 
 
 def _describe(error: BaseException) -> str:
-    """Without what PostgreSQL's text cannot hold."""
+    """The error as text that PostgreSQL accepts: no NUL, and no lone surrogate."""
     text = f"{type(error).__name__}: {error}".removesuffix(": ").replace("\0", "")
     return text[:_MAX_ERROR_CHARACTERS].encode(errors="replace").decode()
+
+
+class _AttemptTable:
+    def __init__(
+        self, url: str, table: str, key: tuple[str, ...], timeout: float, connections: int
+    ) -> None:
+        limits = Limits(statement_timeout=timeout, lock_timeout=timeout)
+        self.database = Database(Secret.of(url), limits, "the AttemptLog's url")
+        self._table = Identifier(*table.split(".", 1))
+        self._key = key
+        self._timeout = timeout
+        self._slots = threading.Semaphore(connections)
+
+    def insert(self, values: Mapping[str, Any], key: dict[str, Any]) -> None:
+        """Fills `key` before the commit, so that the row is found even if the reply is lost."""
+        statement = compose(
+            "insert into {table} ({names}) values ({values}) returning {key}",
+            table=self._table,
+            names=joined(map(Identifier, values)),
+            values=joined(map(literal, values.values())),
+            # By number, since a named tuple cannot take every column's name.
+            key=joined(
+                compose("{name} as k{n}", name=Identifier(name), n=SQL(str(n)))
+                for n, name in enumerate(self._key)
+            ),
+        )
+
+        def write() -> None:
+            with self.database.transaction() as transaction:
+                rows = transaction.rows(statement)
+                if not rows:
+                    raise DatabaseError("The insert made no row. Check the table's triggers.")
+                key.update(zip(self._key, rows[0], strict=True))
+
+        self._retry(write, repeatable=lambda: not key)
+
+    def update(self, key: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+        statement = compose(
+            "update {table} set {values} where {key} returning 1 as one",
+            table=self._table,
+            values=joined(_equations(values)),
+            key=all_of(_equations(key)),
+        )
+
+        def write() -> None:
+            with self.database.transaction() as transaction:
+                if (count := len(transaction.rows(statement))) != 1:
+                    raise DatabaseError(
+                        f"The attempt's key matches {count} rows, not one. "
+                        "Check `key`, and that nothing else removes pending rows."
+                    )
+
+        self._retry(write, repeatable=lambda: True)
+
+    def _retry(self, write: Callable[[], None], repeatable: Callable[[], bool]) -> None:
+        """Tries again until the timeout, since an idle connection may have died unnoticed."""
+        deadline = time.monotonic() + self._timeout - 2 * _RETRY_SECONDS
+        while error := self._once(write):
+            transient = isinstance(error, DatabaseUnavailable) and repeatable()
+            if not transient or time.monotonic() > deadline:
+                raise error
+            time.sleep(_RETRY_SECONDS)
+
+    def _once(self, write: Callable[[], None]) -> Exception | None:
+        """A write that hangs frees its slot after the timeout, so that it blocks no later one."""
+        if not self._slots.acquire(timeout=self._timeout):
+            return DatabaseUnavailable("No connection came free. Raise `connections`.")
+        try:
+            job = _start_thread(write)
+            futures.wait([job], self._timeout)
+        finally:
+            self._slots.release()
+        return job.result()
+
+
+def _equations(values: Mapping[str, Any]) -> list[Composable]:
+    return [
+        compose("{name} = {value}", name=Identifier(name), value=literal(value))
+        for name, value in values.items()
+    ]
+
+
+def _start_thread(work: Callable[[], None]) -> Job:
+    job = Job()
+    job.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            work()
+        except Exception as error:
+            job.set_result(error)
+        else:
+            job.set_result(None)
+
+    # A daemon thread, so that a database that hangs cannot keep the process from ending.
+    threading.Thread(target=run, name="retention attempt", daemon=True).start()
+    return job
+
+
+def _wait_uninterrupted(job: Job, seconds: float) -> BaseException | None:
+    """Wait for the job, but for `seconds` at most. Returns an interruption that came meanwhile."""
+    deadline, interruption = time.monotonic() + seconds, None
+    while not job.done() and (left := deadline - time.monotonic()) > 0:
+        try:
+            futures.wait([job], left)
+        except (KeyboardInterrupt, SystemExit) as error:
+            interruption = error
+    return interruption
+
+
+async def _wait_uninterrupted_async(job: Job, seconds: float) -> BaseException | None:
+    deadline, interruption = time.monotonic() + seconds, None
+    while not job.done() and (left := deadline - time.monotonic()) > 0:
+        try:
+            await _wait_async(job, left)
+        except asyncio.CancelledError as error:
+            interruption = error
+    return interruption
+
+
+async def _wait_async(job: Job, seconds: float) -> None:
+    waiter = asyncio.wrap_future(job)
+    try:
+        await asyncio.wait([waiter], timeout=seconds)
+    finally:
+        waiter.cancel()  # the job runs on, and must not call back into a loop that has closed

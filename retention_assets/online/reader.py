@@ -1,32 +1,39 @@
-"""Lists, timelines and counts that are either whole or refused as archived."""
+"""Lists, timelines and counts. Each answer is complete, or is refused with `Archived`."""
 
+import base64
 import json
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import psycopg
+from psycopg.sql import Composable
 
 from retention_assets.config import Config
 from retention_assets.config.file import as_config
 from retention_assets.errors import ConfigError
-from retention_assets.online import borrow, cursors
-from retention_assets.online.answers import Group, Overview, Page, PendingPage, PendingRow, Window
-from retention_assets.online.arguments import (
-    MAX_PAGE_SIZE,
-    Where,
-    between,
-    check_limit,
-    check_range,
-    matching,
-    rendered,
-    unfit,
+from retention_assets.online import borrow
+from retention_assets.online.answers import (
+    Archived,
+    Group,
+    InvalidCursor,
+    InvalidQuery,
+    Overview,
+    Page,
+    PendingPage,
+    PendingRow,
+    Window,
 )
 from retention_assets.online.borrow import Connection
-from retention_assets.online.errors import Archived, InvalidQuery
-from retention_assets.online.statements import OVERTAKEN, POSITION, RECORD, WINDOW, Statements
+from retention_assets.online.statements import CURSOR_PURGED, POSITION, RECORD, WINDOW, Statements
+from retention_assets.postgres.compose import compose
+
+MAX_PAGE_SIZE = 1000
+
+Where = Mapping[str, Any]
 
 
 class Online:
@@ -38,7 +45,7 @@ class Online:
         self._last_seen: dict[str, datetime | None] = {}
 
     def window(self, connection: Connection, source: str) -> Window:
-        query = self._of(connection, source)
+        query = self._statements_of(connection, source)
         return self._read(connection, query, lambda _: f"select {query.window}, false")[0]
 
     def page(
@@ -54,23 +61,27 @@ class Online:
         newest_first: bool = True,
     ) -> Page:
         """The records in [start, end). With no start, it is `online_from`."""
-        check_range(start, end)
-        check_limit(limit)
-        query = self._of(connection, source)
+        _check_range(start, end)
+        _check_limit(limit)
+        query = self._statements_of(connection, source)
         order = query.source.order
         listing = f"{source} {order} {newest_first}"
-        position = None if cursor is None else cursors.decode(listing, cursor, len(order))
-        fixed = matching(connection, query, where)
+        position = None if cursor is None else _decode_cursor(listing, cursor, len(order))
+        fixed = _matching(connection, query, where)
         if position:
-            fixed.append(rendered(connection, query.beyond(position, newest_first)))
+            fixed.append(_rendered(connection, query.beyond(position, newest_first)))
 
         def statement(boundary: datetime | None) -> str:
-            overtaken = query.overtaken(position, boundary) if position and boundary else "false"
-            conditions = [*fixed, *between(query, start or boundary, end)]
-            return query.page(conditions, limit + 1, descending=newest_first, overtaken=overtaken)
+            cursor_purged = (
+                query.cursor_purged(position, boundary) if position and boundary else "false"
+            )
+            conditions = [*fixed, *_between(query, start or boundary, end)]
+            return query.page(
+                conditions, limit + 1, descending=newest_first, cursor_purged=cursor_purged
+            )
 
         window, names, rows = self._read(connection, query, statement, start, end)
-        rows, following = _cut(rows, limit, listing)
+        rows, following = _page_and_cursor(rows, limit, listing)
         items = [dict(zip(names[RECORD], row[RECORD], strict=True)) for row in rows]
         return Page.model_construct(items=items, next_cursor=following, retention=window)
 
@@ -109,13 +120,13 @@ class Online:
         where: Where | None = None,
         by: str | None = None,
     ) -> Overview:
-        """Counts the records in [start, end), and those with each commonest value of `by`."""
-        check_range(start, end)
-        query = self._of(connection, source)
-        fixed = matching(connection, query, where)
+        """Counts the records in [start, end), in all and for the commonest values of `by`."""
+        _check_range(start, end)
+        query = self._statements_of(connection, source)
+        fixed = _matching(connection, query, where)
 
         def statement(boundary: datetime | None) -> str:
-            conditions = [*fixed, *between(query, start or boundary, end)]
+            conditions = [*fixed, *_between(query, start or boundary, end)]
             return query.counts(conditions, by, MAX_PAGE_SIZE)
 
         window, _, rows = self._read(connection, query, statement, start, end)
@@ -137,17 +148,17 @@ class Online:
         keys_only: bool = False,
     ) -> PendingPage:
         """The pending rows before `online_from`, oldest first. `keys_only` fetches no content."""
-        check_limit(limit)
-        query = self._of(connection, source)
+        _check_limit(limit)
+        query = self._statements_of(connection, source)
         order = query.source.order
         listing = f"{source} {order} pending"
         fixed = [f"not {query.source.final.as_string()}"]
         if cursor is not None:
-            position = cursors.decode(listing, cursor, len(order))
-            fixed.append(rendered(connection, query.beyond(position, descending=False)))
+            position = _decode_cursor(listing, cursor, len(order))
+            fixed.append(_rendered(connection, query.beyond(position, descending=False)))
 
         def statement(boundary: datetime | None) -> str:
-            before = between(query, None, boundary) if boundary else ["false"]
+            before = _between(query, None, boundary) if boundary else ["false"]
             return query.page([*fixed, *before], limit + 1, whole=not keys_only)
 
         def item(row: tuple[Any, ...]) -> PendingRow:
@@ -159,10 +170,10 @@ class Online:
             return PendingRow(time=instant, key=key, row=content)
 
         window, names, rows = self._read(connection, query, statement)
-        rows, following = _cut(rows, limit, listing)
+        rows, following = _page_and_cursor(rows, limit, listing)
         return PendingPage(items=list(map(item, rows)), next_cursor=following, retention=window)
 
-    def _of(self, connection: Connection, source: str) -> Statements:
+    def _statements_of(self, connection: Connection, source: str) -> Statements:
         if not isinstance(connection, psycopg.Connection):
             raise TypeError(f"Pass a psycopg.Connection, not {type(connection).__name__}.")
         if source not in self._statements:
@@ -178,8 +189,10 @@ class Online:
         start: datetime | None = None,
         end: datetime | None = None,
     ) -> tuple[Window, list[str], list[Any]]:
-        """The planner needs the boundary as a constant. So assume the one last seen, and ask
-        again if the statement finds another in its own snapshot."""
+        """Runs the query with the last known `online_from`, and again if that has moved.
+
+        The planner needs the boundary as a constant, to prune partitions and choose an index.
+        """
         name = query.source.name
         assumed = self._last_seen.get(name)
         while True:
@@ -196,7 +209,7 @@ class Online:
             if boundary == assumed:
                 break
             assumed = boundary
-        if rows[0][OVERTAKEN]:
+        if rows[0][CURSOR_PURGED]:
             raise Archived(name, window)
         return window, [column.name for column in result.description or ()], rows
 
@@ -205,13 +218,77 @@ def _select(connection: Connection, query: Statements, statement: str) -> psycop
     try:
         return borrow.select(connection, query.settings, statement)
     except (psycopg.DataError, psycopg.errors.UndefinedFunction, UnicodeEncodeError):
-        raise unfit() from None
+        raise _wrong_type() from None
     except psycopg.errors.UndefinedTable as error:
         raise ConfigError(f"{error.diag.message_primary}. Run `retention setup`.") from None
 
 
-def _cut(rows: list[Any], limit: int, listing: str) -> tuple[list[Any], str | None]:
+def _page_and_cursor(rows: list[Any], limit: int, listing: str) -> tuple[list[Any], str | None]:
     """The page, and a cursor if the one extra row that we asked for came."""
     if len(rows) > limit:
-        return rows[:limit], cursors.encode(listing, json.loads(rows[limit - 1][POSITION]))
+        return rows[:limit], _encode_cursor(listing, json.loads(rows[limit - 1][POSITION]))
     return (rows if json.loads(rows[0][POSITION])[0] is not None else []), None
+
+
+def _check_range(start: datetime | None, end: datetime | None) -> None:
+    for name, bound in (("start", start), ("end", end)):
+        if bound is not None and (not isinstance(bound, datetime) or bound.utcoffset() is None):
+            raise InvalidQuery(
+                f"{name} must be a datetime with a time zone, such as datetime.now(UTC)."
+            )
+    if start and end and start.timestamp() > end.timestamp():
+        raise InvalidQuery(f"The range is empty: {start} is after {end}.")
+
+
+def _check_limit(limit: int) -> None:
+    if type(limit) is not int or not 1 <= limit <= MAX_PAGE_SIZE:
+        raise InvalidQuery(f"limit must be a whole number from 1 to {MAX_PAGE_SIZE}.")
+
+
+def _rendered(connection: Connection, part: Composable) -> str:
+    try:
+        return part.as_string(connection)
+    except (psycopg.DataError, psycopg.ProgrammingError, UnicodeEncodeError):
+        raise _wrong_type() from None
+
+
+def _wrong_type() -> InvalidQuery:
+    return InvalidQuery("A value does not fit its column's type. Check the filter and the range.")
+
+
+def _matching(connection: Connection, query: Statements, where: Where | None) -> list[str]:
+    return [_rendered(connection, query.matching(where))] if where else []
+
+
+def _between(query: Statements, start: datetime | None, end: datetime | None) -> list[str]:
+    time = query.source.time
+    try:
+        return [
+            compose(template, time=time.sql, bound=time.at(bound.astimezone(UTC))).as_string()
+            for template, bound in (("{time} >= {bound}", start), ("{time} < {bound}", end))
+            if bound
+        ]
+    except OverflowError:
+        raise _wrong_type() from None
+
+
+def _encode_cursor(listing: str, position: list[str]) -> str:
+    """The last row's time and key as text, and a checksum that catches damage and mix-ups.
+
+    It needs no signature: a made-up cursor only picks another starting point among the rows that
+    the query may see anyway.
+    """
+    payload = json.dumps(position).encode()
+    checksum = zlib.crc32(listing.encode() + payload).to_bytes(4)
+    return base64.urlsafe_b64encode(checksum + payload).decode().rstrip("=")
+
+
+def _decode_cursor(listing: str, cursor: str, length: int) -> list[str]:
+    with suppress(ValueError, TypeError, RecursionError):
+        position = [str(text) for text in json.loads(base64.urlsafe_b64decode(cursor + "==")[4:])]
+        if len(position) == length and _encode_cursor(listing, position) == cursor:
+            return position
+    raise InvalidCursor(
+        "The cursor is damaged, or belongs to another listing or order. "
+        "Pass next_cursor back unchanged, or start again without one."
+    )

@@ -10,13 +10,13 @@ from typing import Any
 from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.format.schema import Column
-from retention_assets.online.errors import InvalidQuery
+from retention_assets.online.answers import InvalidQuery
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import use_search_path
 from retention_assets.postgres.source import Source, Table
 
-# Where things stand in a result's rows. Every statement starts with the first two.
-WINDOW, OVERTAKEN, POSITION, RECORD = 0, 1, 2, slice(3, None)
+# The columns of a result. Every statement starts with the first two.
+WINDOW, CURSOR_PURGED, POSITION, RECORD = 0, 1, 2, slice(3, None)
 
 _WINDOW = """(select row_to_json(w)::text from (
     select online_from, archived_before, timezone from {ledger}.retention_window
@@ -24,7 +24,7 @@ _WINDOW = """(select row_to_json(w)::text from (
 
 # The outer join keeps the window when no row matches.
 _PAGE = """
-select {window}, {overtaken}, array_to_json(array[{position}])::text {columns}
+select {window}, {cursor_purged}, array_to_json(array[{position}])::text {columns}
 from (select) one left join (
     select {inner} from {table} where {conditions} order by {order} limit {limit}
 ) "rows 0" on true order by {outer_order}"""
@@ -43,7 +43,7 @@ _CHILDREN = """(select coalesce(json_agg("child row".*), '[]') from (
 class Statements:
     def __init__(self, source: Source, ledger_schema: str) -> None:
         self.source = source
-        # The rules must read as they do for the purge, and a float in a cursor must be exact.
+        # Resolve names in the rules as the purge does, and keep a float in a cursor exact.
         self.settings = (
             _text(use_search_path(source.search_path)),
             "set local extra_float_digits = 3",
@@ -68,14 +68,14 @@ class Statements:
         limit: int,
         *,
         descending: bool = False,
-        overtaken: str = "false",
+        cursor_purged: str = "false",
         whole: bool = True,
     ) -> str:
-        """Each row is the window, `overtaken`, the row's position and, if `whole`, its columns."""
+        """Each row is the window, `cursor_purged`, its position and, if `whole`, its columns."""
         order = [f"{name} desc" if descending else name for name in self._order]
         return _PAGE.format(
             window=self.window,
-            overtaken=overtaken,
+            cursor_purged=cursor_purged,
             position=self._position,
             columns=f", {self._record}" if whole else "",
             inner="*" if whole else ", ".join(self._order),
@@ -100,7 +100,7 @@ class Statements:
         )
 
     def beyond(self, position: Sequence[str], descending: bool) -> Composable:
-        """The time stands alone too, so that partitions are pruned."""
+        """Rows after the cursor. The time is also compared alone, so that partitions are pruned."""
         time = self.source.time.literal(position[0])
         return compose(
             "{column} {sign}= {time} and ({order}) {sign} ({position})",
@@ -111,7 +111,7 @@ class Statements:
             position=joined([time, *(compose("{text}", text=text) for text in position[1:])]),
         )
 
-    def overtaken(self, position: Sequence[str], boundary: datetime) -> str:
+    def cursor_purged(self, position: Sequence[str], boundary: datetime) -> str:
         """True if a purge has passed the cursor."""
         time = self.source.time
         return f"{_text(time.literal(position[0]))} < {_text(time.at(boundary))}"

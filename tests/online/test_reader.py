@@ -13,7 +13,8 @@ from psycopg.rows import dict_row, scalar_row
 
 from retention_assets.demo import data
 from retention_assets.errors import ConfigError
-from retention_assets.online import Archived, InvalidCursor, InvalidQuery, Online, cursors
+from retention_assets.online import Archived, InvalidCursor, InvalidQuery, Online
+from retention_assets.online.reader import _encode_cursor
 from tests.support.site import DAY1, DAY2, DAY3, ZONE, at
 
 
@@ -100,7 +101,7 @@ def test_a_cursor_that_a_purge_has_overtaken_is_archived(site, online):
 def test_bad_input_is_refused_and_the_transaction_goes_on(site, online):
     good = online.page(site.db, "log", limit=1).next_cursor
     other_order = online.page(site.db, "log", limit=1, newest_first=False).next_cursor
-    made_up = cursors.encode("log ('at', 'id') True", ["'); select 1; --", "x"])
+    made_up = _encode_cursor("log ('at', 'id') True", ["'); select 1; --", "x"])
     with site.db.transaction():
         site.sql("update log set note = 'mine' where id = 1")
         for cursor in ("", "!", "é", 7, good[:-2], good[1:], good + "A", other_order):
@@ -271,7 +272,7 @@ def test_no_secret_is_needed_and_a_missing_ledger_is_named(site, online):
 def test_importing_brings_in_nothing_heavy_and_nothing_that_deletes():
     code = "import sys, retention_assets.online; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    modules = ("store", "engine", "graph", "postgres.records.delete")
+    modules = ("store", "purge", "graph", "proof")
     ours = {f"retention_assets.{name}" for name in modules}
     assert all(map(find_spec, ours))
     assert "retention_assets.online.reader" in loaded
