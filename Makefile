@@ -8,24 +8,30 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 export AWS_EC2_METADATA_DISABLED := true
 export DAGSTER_DISABLE_TELEMETRY := true
 
-.PHONY: demo ui test bench
+.PHONY: demo ui test bench postgres test-programs
 .NOTPARALLEL:
 
-demo: .venv/.installed
+demo: postgres
 	$(BIN)/retention demo
 
-ui: .venv/.installed
+ui: postgres
 	$(BIN)/retention demo --ui
 
-test: .venv/.installed-dev
+test: .venv/.installed-dev postgres
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
 
-bench: .venv/.installed-dev
+bench: .venv/.installed-dev postgres
 	$(BIN)/python -m benchmarks
+
+postgres: .venv/.installed
+	@$(BIN)/python -m scripts.install
+
+test-programs: .venv/.installed-dev
+	$(BIN)/python -m scripts.install --all
 
 # pip is the last thing that venv writes, so an interrupted one is made again.
 $(BIN)/pip:

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import cases, conditions
 from benchmarks.rig import POSTGRES_SETTINGS, Rig
 from retention_assets.demo.postgres import throwaway_postgres
-from retention_assets.demo.programs import find_program
+from retention_assets.demo.processes import find_program
 from tests.support import fixtures, servers
 
 CASES = {

@@ -5,12 +5,14 @@ import gc
 import io
 import logging
 import sys
+import threading
+from contextlib import suppress
+from typing import Annotated
 
 import typer
 
-from retention_assets.cli import demo, doctor, hold, init, restore, run, setup, verify
+from retention_assets.cli import admin, doctor, init, restore, run, verify
 from retention_assets.cli.options import ConfigFile
-from retention_assets.cli.status import command as status
 from retention_assets.errors import RetentionError
 
 app = typer.Typer(
@@ -30,21 +32,45 @@ def retention(config: ConfigFile = None) -> None:
     """
 
 
-app.command()(demo.demo)
+@app.command()
+def demo(
+    ui: Annotated[
+        bool, typer.Option("--ui", help="Serve the Dagster UI on the same data instead.")
+    ] = False,
+) -> None:
+    """Play the whole story on a throwaway PostgreSQL, and clean up."""
+    from retention_assets.demo.story import play, throwaway_installation
+    from retention_assets.demo.ui import dagster_ui
+
+    print("Starting a throwaway PostgreSQL and generating rows...", flush=True)
+    with throwaway_installation() as installation:
+        if not ui:
+            play(installation, lambda text: print(text, flush=True))
+            return
+        with (
+            suppress(KeyboardInterrupt),
+            dagster_ui(installation.postgres, installation.file) as served,
+        ):
+            print(f"The Dagster UI is at {served.url}/asset-groups")
+            print(f"In another terminal, try: {sys.argv[0]} status --config {installation.file}")
+            print("Ctrl-C stops it and removes everything.", flush=True)
+            threading.Event().wait()
+
+
 app.command()(init.init)
-app.command()(setup.setup)
+app.command()(admin.setup)
 app.command()(doctor.doctor)
 app.command()(run.run)
 app.command()(run.archive)
 app.command()(run.purge)
-app.command()(status.status)
+app.command()(admin.status)
 app.command()(verify.verify)
 app.command()(restore.restore)
-app.add_typer(hold.app, name="hold")
+app.add_typer(admin.hold, name="hold")
 
 
 class _ToStandardError(logging.Handler):
-    """Looks the stream up for each record, since a progress display replaces it for a while."""
+    """Looks up sys.stderr for each record, because the progress display replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(f"{record.levelname}: {record.getMessage()}", file=sys.stderr, flush=True)

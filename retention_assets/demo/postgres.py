@@ -1,5 +1,6 @@
 """A PostgreSQL server on loopback that leaves nothing behind."""
 
+import os
 import secrets
 import signal
 from collections.abc import Iterator
@@ -13,12 +14,14 @@ import psycopg
 from retention_assets.demo.processes import (
     LOOPBACK,
     Process,
+    conda_prefix,
+    find_program,
     free_port,
     run,
     scratch_directory,
     unprivileged,
 )
-from retention_assets.demo.programs import postgres_bin
+from retention_assets.errors import RetentionError
 
 SUPERUSER = "postgres"
 
@@ -54,7 +57,13 @@ class ThrowawayPostgres:
 @contextmanager
 def throwaway_postgres(**settings: object) -> Iterator[ThrowawayPostgres]:
     """Starts an empty server. `settings` go to postgresql.conf, as in `fsync="off"`."""
-    binaries = postgres_bin()
+    binaries = find_postgres()
+    if not binaries:
+        raise RetentionError(
+            "The demo needs a PostgreSQL server's programs, initdb and postgres, and found none. "
+            "Install PostgreSQL, or set RETENTION_PG_BIN to the directory that holds them. "
+            "In a clone, `make demo` installs them."
+        )
     with scratch_directory("postgres") as home:
         server = ThrowawayPostgres(binaries, home / "data", free_port(), secrets.token_hex(16))
         password_file = home / "password"
@@ -83,3 +92,26 @@ def serving(server: ThrowawayPostgres, **settings: object) -> Process:
         cwd=server.data,
         **unprivileged(),
     )
+
+
+def find_postgres() -> Path | None:
+    """The directory that holds initdb and postgres."""
+    if chosen := os.environ.get("RETENTION_PG_BIN"):
+        if not _holds_postgres(Path(chosen)):
+            raise RetentionError(
+                f"RETENTION_PG_BIN is {chosen}, which does not hold both initdb and postgres. "
+                "Point it at the bin directory of a PostgreSQL server, or unset it."
+            )
+        return Path(chosen).resolve()
+    initdb = find_program("initdb")
+    candidates = [
+        # A link on PATH has only some of the programs beside it; its target has them all.
+        *([initdb.resolve().parent] if initdb else []),
+        *sorted(Path("/usr/lib/postgresql").glob("[1-9][0-9]/bin"), reverse=True),
+        *(done.with_name("bin") for done in conda_prefix("postgresql").glob(".installed")),
+    ]
+    return next(filter(_holds_postgres, candidates), None)
+
+
+def _holds_postgres(directory: Path) -> bool:
+    return all(os.access(directory / name, os.X_OK) for name in ("initdb", "postgres"))

@@ -1,7 +1,8 @@
-"""What all throwaway servers share: a free port, a scratch directory, starting and stopping."""
+"""Finds, starts and stops throwaway servers, and gives each a free port and a directory."""
 
 import os
 import pwd
+import shutil
 import signal
 import socket
 import subprocess
@@ -20,6 +21,22 @@ START_SECONDS = 90
 STOP_SECONDS = 15
 
 Command = Sequence[str | Path]
+
+
+def find_program(name: str) -> Path | None:
+    # Debian puts daemons in /usr/sbin, which only root has on its PATH.
+    found = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    return Path(found) if found else None
+
+
+def conda_prefix(package: str) -> Path:
+    """Where `make` in a clone installs a conda package."""
+    if os.geteuid() == 0:
+        # Root's home is closed to the unprivileged user that runs the servers.
+        cache = Path("/var/cache")
+    else:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / "retention-assets" / package
 
 
 def free_ports(count: int) -> list[int]:
@@ -47,7 +64,7 @@ def unprivileged() -> dict[str, Any]:
 
 @contextmanager
 def scratch_directory(name: str) -> Iterator[Path]:
-    """A private directory of the unprivileged user, removed even when we are told to end."""
+    """A private directory of the unprivileged user, removed even on SIGTERM."""
     with _signals_unwind(), tempfile.TemporaryDirectory(prefix=f"retention-{name}-") as path:
         if owner := unprivileged():
             os.chown(path, owner["user"], owner["group"])

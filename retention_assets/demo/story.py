@@ -1,48 +1,133 @@
-"""Plays the incident that this product makes impossible. Every figure is read from the result."""
+"""`retention demo`: a throwaway installation, and an incident played on it.
+
+Every figure that it prints is read from the result.
+"""
 
 import logging
+import os
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Any, TypeVar
 
-from retention_assets.days import day_end
-from retention_assets.demo.stage import DAYS, STUCK_ROWS, ZONE, Stage
+import psycopg
+import yaml
+
+from retention_assets.admin.setup import set_up
+from retention_assets.config import Config, load_config
+from retention_assets.days import ONE_DAY, day_end, day_of
+from retention_assets.demo import data
+from retention_assets.demo.postgres import ThrowawayPostgres, throwaway_postgres
+from retention_assets.demo.processes import scratch_directory
 from retention_assets.errors import RetentionError
 from retention_assets.graph.in_process import run_in_process
+from retention_assets.online import AttemptLog
 from retention_assets.restore.restore import restore
 from retention_assets.run.catch_up import Request
 from retention_assets.run.outcomes import Archived, Failed, NotPurged, Outcome, Purged
 from retention_assets.run.services import Services
+
+ZONE = "Asia/Shanghai"
+DAYS = 4
+STUCK_ROWS = 458
+_ROWS_A_DAY = 25_000
 
 Kind = TypeVar("Kind")
 
 _DIGEST = "select md5(string_agg(t::text, '' order by id)) from {rows}"
 
 
-def play(stage: Stage, say: Callable[[str], None]) -> None:
-    logging.getLogger("retention_assets").setLevel(logging.CRITICAL + 1)  # the story tells it
-    story = _Story(stage)
-    scenes = (story.archive, story.tamper, story.mend, story.finish_one, story.restore)
+@dataclass(frozen=True)
+class Installation:
+    postgres: ThrowawayPostgres
+    connection: psycopg.Connection[Any]
+    file: Path
+    config: Config
+    days: list[date]
+
+    def count(self, rows: str) -> int:
+        (found,) = self.connection.execute(f"select count(*) from {rows}").fetchall()
+        return int(found[0])
+
+
+@contextmanager
+def throwaway_installation() -> Iterator[Installation]:
+    """The first day has the stuck rows. The user's own Dagster instance is not touched."""
+    os.environ.pop("DAGSTER_HOME", None)
+    os.environ["DAGSTER_DISABLE_TELEMETRY"] = "true"
+    today = day_of(datetime.now(UTC), ZONE)
+    days = [today - ONE_DAY * back for back in range(DAYS, 0, -1)]
+    with (
+        throwaway_postgres() as postgres,
+        scratch_directory("demo") as folder,
+        psycopg.connect(postgres.url, autocommit=True) as connection,
+    ):
+        data.create_tables(connection)
+        for day in days:
+            stuck = STUCK_ROWS if day == days[0] else 0
+            data.add_integration_rows(connection, day, ZONE, _ROWS_A_DAY, stuck)
+            data.add_audit_events(connection, day, ZONE, _ROWS_A_DAY // 5)
+        _todays_traffic(postgres.url)
+        file = folder / "retention.yaml"
+        settings = {
+            "timezone": ZONE,
+            "start_date": days[0],
+            "database": {"url": postgres.url},
+            "purge": {"enabled": True, "keep_days": 0, "audit_sql": data.AUDIT_SQL},
+            # The days are for the visitor to materialize.
+            "schedule": {"enabled": False},
+            "sources": data.SOURCES,
+        }
+        file.write_text(yaml.safe_dump(settings))
+        config = load_config(file)
+        with Services(config) as services:
+            set_up(services)
+        yield Installation(postgres, connection, file, config, days)
+
+
+def _todays_traffic(url: str) -> None:
+    """Today's calls are logged with AttemptLog, so even those that fail are not left pending."""
+    attempts = AttemptLog(
+        url, "tb_integration_log", finished_column="finished_at", error_column="error_message"
+    )
+    for number in range(20):
+        call = {"tenant_id": number, "provider": "billing", "operation": "orders.sync"}
+        with suppress(TimeoutError), attempts.attempt(**call) as attempt:
+            if number % 5 == 0:
+                raise TimeoutError("upstream timed out")
+            attempt.set(status_code=200)
+    attempts.close()
+
+
+def play(demo: Installation, say: Callable[[str], None]) -> None:
+    logging.getLogger("retention_assets").setLevel(
+        logging.CRITICAL + 1
+    )  # the scenes report the failures
+    story = _Story(demo)
+    scenes = (story.archive, story.tamper, story.rerun, story.finish_one, story.restore)
     say(story.opening())
     for number, scene in enumerate(scenes, 1):
         say(f"\n{number}. " + scene().replace("\n", "\n   "))
 
 
 class _Story:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._before_today = f"created_at < '{day_end(stage.days[-1], ZONE)}'"
+    def __init__(self, demo: Installation) -> None:
+        self._demo = demo
+        self._before_today = f"created_at < '{day_end(demo.days[-1], ZONE)}'"
         self._events = f"tb_audit_event where {self._before_today}"
         self._logs = f"tb_integration_log t where {self._before_today}"
-        later = f"{self._logs} and created_at >= '{day_end(stage.days[0], ZONE)}'"
+        later = f"{self._logs} and created_at >= '{day_end(demo.days[0], ZONE)}'"
         self._original = self._digest(later)
 
     def opening(self) -> str:
-        count = self._stage.count
+        count = self._demo.count
         return (
             f"{DAYS} past days hold {count(self._events):,} audit events with "
             f"{count('tb_audit_event_resource'):,} resources, and {count(self._logs):,} "
-            f"integration rows.\n{self._pending():,} rows of {self._stage.days[0]} are stuck in "
+            f"integration rows.\n{self._pending():,} rows of {self._demo.days[0]} are stuck in "
             "pending."
         )
 
@@ -58,15 +143,13 @@ class _Story:
         )
 
     def tamper(self) -> str:
-        events = self._stage.count(self._events)
-        self._stage.connection.execute(
-            "update tb_audit_event set actor_id = 'nobody' where id = 42"
-        )
+        events = self._demo.count(self._events)
+        self._demo.connection.execute("update tb_audit_event set actor_id = 'nobody' where id = 42")
         outcomes = self._run(archive=False)
         failures = _only(Failed, outcomes)
         _expect("failed days", len(failures), 1)
-        _expect("audit events", self._stage.count(self._events), events)
-        _expect("integration rows", self._stage.count(self._logs), STUCK_ROWS)
+        _expect("audit events", self._demo.count(self._events), events)
+        _expect("integration rows", self._demo.count(self._logs), STUCK_ROWS)
         check = next(check for check in failures[0].checks if not check.passed)
         return (
             f"Someone edits an archived audit event. The gate stops audit {failures[0].day}:\n"
@@ -76,29 +159,29 @@ class _Story:
             f"the {self._pending()} pending rows stay."
         )
 
-    def mend(self) -> str:
+    def rerun(self) -> str:
         outcomes = self._run()
-        _expect("audit events", self._stage.count(self._events), 0)
+        _expect("audit events", self._demo.count(self._events), 0)
         return (
             f"The next run archives the edited day as revision {_revision(outcomes)}, keeps the "
             f"first beside it,\nand purges {_deleted(outcomes):,} events and resources."
         )
 
     def finish_one(self) -> str:
-        self._stage.connection.execute(
+        self._demo.connection.execute(
             "update tb_integration_log set result = 'success' "
             f"where id = (select min(id) from {self._logs})"
         )
         outcomes = self._run()
-        _expect("integration rows", self._stage.count(self._logs), STUCK_ROWS - 1)
+        _expect("integration rows", self._demo.count(self._logs), STUCK_ROWS - 1)
         return (
             f"One pending row finishes. Revision {_revision(outcomes)} takes it, "
             f"{_deleted(outcomes)} row is purged, and {self._pending()} stay."
         )
 
     def restore(self) -> str:
-        days = self._stage.days
-        with Services(self._stage.config) as services:
+        days = self._demo.days
+        with Services(self._demo.config) as services:
             restored = restore(services, "integration", days[1], days[-1], into="restored")
         _expect("digest", self._digest("restored.tb_integration_log t"), self._original)
         return (
@@ -110,15 +193,15 @@ class _Story:
         outcomes: list[Outcome] = []
         request = Request(archive=archive, purge=purge)
         run_in_process(
-            self._stage.config, request, on_outcome=outcomes.append, progress=lambda *_: None
+            self._demo.config, request, on_outcome=outcomes.append, progress=lambda *_: None
         )
         return outcomes
 
     def _pending(self) -> int:
-        return self._stage.count("tb_integration_log where result = 'pending'")
+        return self._demo.count("tb_integration_log where result = 'pending'")
 
     def _digest(self, rows: str) -> str:
-        return str(self._stage.connection.execute(_DIGEST.format(rows=rows)).fetchall()[0][0])
+        return str(self._demo.connection.execute(_DIGEST.format(rows=rows)).fetchall()[0][0])
 
 
 def _only(kind: type[Kind], outcomes: list[Outcome]) -> list[Kind]:

@@ -18,6 +18,7 @@ from retention_assets.demo.postgres import SUPERUSER, serving
 from retention_assets.demo.processes import (
     LOOPBACK,
     Process,
+    find_program,
     free_port,
     free_ports,
     listening,
@@ -25,7 +26,7 @@ from retention_assets.demo.processes import (
     scratch_directory,
     unprivileged,
 )
-from retention_assets.demo.programs import CONDA_PACKAGES, conda_program, find_program
+from scripts.install import CONDA_PACKAGES, conda_program
 
 REGION = "us-east-1"
 # One pair for all the servers of a process, so that one environment opens any of them.

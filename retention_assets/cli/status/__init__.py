@@ -1,1 +1,0 @@
-"""`retention status`, in each of its forms."""
