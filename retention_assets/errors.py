@@ -37,6 +37,17 @@ class ReferredToByItself(DatabaseError):
     """A due row is referred to from its own source, perhaps from a day that must go first."""
 
 
+class GaveWay(DatabaseUnavailable):
+    """We ended a transaction, because another session was waiting for one of its locks."""
+
+    def __init__(
+        self,
+        message: str = "We gave way to another session, such as a migration, that was waiting "
+        "for one of our locks. Nothing is lost. Run again when it has finished.",
+    ) -> None:
+        super().__init__(message)
+
+
 class StoreError(RetentionError):
     """The store rejected a request."""
 

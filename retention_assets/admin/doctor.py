@@ -1,6 +1,7 @@
 """Tries whatever a run relies on, and changes nothing in the database."""
 
 from collections.abc import Generator, Iterator
+from contextlib import suppress
 
 from psycopg.sql import SQL
 from pydantic import BaseModel
@@ -11,18 +12,33 @@ from retention_assets.config import Config
 from retention_assets.config.values import Secret
 from retention_assets.errors import ConfigError, RetentionError
 from retention_assets.ledger.audit import check_audit_sql
+from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database
+from retention_assets.postgres.failures import APPEND_ONLY_ADVICE, why_read_only
+from retention_assets.postgres.invalid_text import find_invalid_text
 from retention_assets.postgres.replicas import replicas
+from retention_assets.postgres.source import Source
 from retention_assets.run.services import Services
 from retention_assets.store.probe import probe
 
 _SESSION = """
-select current_user as role, current_database() as name, pg_is_in_recovery() as standby,
+select current_user as role, current_database() as name,
        current_setting('server_version') as version"""
+
+# A trigger that mentions the purger's role is taken to exempt it.
+_RAISING_TRIGGERS = r"""
+select distinct tgname::text as name,
+       tgqual is not null or prosrc ~* '\m(if|case|when)\M' as conditional
+from pg_trigger t join pg_proc p on p.oid = tgfoid
+where tgrelid = any({oids}::oid[]) and tgname = any({allowed}::name[])
+  and tgenabled in ('O', 'A') and tgtype & 8 <> 0
+  and prosrc ~* '\mraise\M(?!\s+(debug|log|info|notice|warning)\M)'
+  and strpos(pg_get_triggerdef(t.oid) || prosrc, quote_literal(session_user)) = 0"""
+
+_TEXT_SAMPLE_ROWS = 1_000_000
 
 
 def examine(config: Config) -> Iterator[Finding]:
-    yield Finding("configuration", f"purging is {'on' if config.purge.enabled else 'off'}")
     yield from _unset_variables("alerts", config.alerts)
     with Services(config, register=False) as services:
         if (yield from _connects("database.url", services.database)):
@@ -46,11 +62,12 @@ def _connects(setting: str, database: Database) -> Generator[Finding, None, bool
     try:
         with database.transaction("read") as transaction:
             (session,) = transaction.rows(SQL(_SESSION))
+            read_only = why_read_only(transaction.connection)
     except RetentionError as error:
         yield problem(setting, error)
         return False
-    if session.standby:
-        yield problem(setting, "This is a standby. Connect to the primary.")
+    if read_only:
+        yield problem(setting, read_only)
     else:
         yield Finding(setting, f"{session.role} on {session.name}, PostgreSQL {session.version}")
     return True
@@ -75,6 +92,25 @@ def _database(services: Services) -> Iterator[Finding]:
         )
     for name in config.sources:
         yield from examine_source(services, name, has_ledger=has_ledger, has_purger=has_purger)
+        with suppress(RetentionError):  # examine_source has reported it
+            source = services.inspect(name).source
+            if found := find_invalid_text(services.database, source, most_rows=_TEXT_SAMPLE_ROWS):
+                yield problem(f"{name}: text", found)
+            if has_purger:
+                yield from _append_only_triggers(services.purger, source)
+
+
+def _append_only_triggers(purger: Database, source: Source) -> Iterator[Finding]:
+    """Reads the allowed triggers' code, because trying a DELETE would fire them."""
+    for table in source.tables:
+        allowed, oids = list(source.config.allow_triggers), list(table.partition_oids)
+        for trigger in purger.read(compose(_RAISING_TRIGGERS, allowed=allowed, oids=oids)):
+            report, verb = (advice, "may raise") if trigger.conditional else (problem, "raises")
+            yield report(
+                f"{source.name}: deletes",
+                f"The trigger {trigger.name} on {table.label} {verb} an error on DELETE, which "
+                f"stops the purge. {APPEND_ONLY_ADVICE}",
+            )
 
 
 def _ledger(services: Services) -> Generator[Finding, None, bool]:
@@ -103,7 +139,7 @@ def _standbys(services: Services) -> Iterator[Finding]:
             yield advice(
                 subject,
                 f"It is {replica.lag:.0f} s behind, so a purge would pause. "
-                "Mend it, or list it in limits.ignore_replicas.",
+                "Repair it, or list it in limits.ignore_replicas.",
             )
         else:
             yield Finding(subject, f"{replica.lag:.0f} s behind")
@@ -112,4 +148,7 @@ def _standbys(services: Services) -> Iterator[Finding]:
 def _store(services: Services) -> Iterator[Finding]:
     for found in probe(services.store, accept_expiry=services.config.store.accept_expiry):
         subject, text = f"store: {found.name}", f"{found.detail} {found.fix}".strip()
-        yield Finding(subject, text) if found.ok else problem(subject, text)
+        if not found.ok:
+            yield problem(subject, text)
+        else:
+            yield advice(subject, text) if found.fix else Finding(subject, text)

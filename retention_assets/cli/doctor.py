@@ -1,25 +1,37 @@
 """`retention doctor`."""
 
-from collections import Counter
+from typing import Annotated
 
 import typer
 
 from retention_assets.cli.options import ConfigFile, read_config
+from retention_assets.words import count
 
 
-def doctor(invocation: typer.Context, config: ConfigFile = None) -> None:
+def doctor(
+    invocation: typer.Context,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="Also list the checks that pass.")
+    ] = False,
+    config: ConfigFile = None,
+) -> None:
     """Check the configuration, tables, privileges and store, and say what to fix.
 
     Changes nothing in the database, and leaves one small object in the store.
     """
     from retention_assets.admin.doctor import examine
 
-    levels: Counter[str] = Counter()
-    status = 0
-    for finding in examine(read_config(invocation, config)):
-        label = finding.level.upper() if finding.exit_status else finding.level
-        print(f"{label:<8}{finding.subject}: {finding.text}", flush=True)
-        levels[finding.level] += 1
-        status = max(status, finding.exit_status)
-    print(f"\nProblems: {levels['problem']}. Advice: {levels['advice']}.")
-    raise typer.Exit(status)
+    settings = read_config(invocation, config)
+    findings = list(examine(settings))
+    problems, advice, passed = (
+        [finding for finding in findings if finding.level == level]
+        for level in ("problem", "advice", "ok")
+    )
+    for label, group in (("PROBLEM", problems), ("advice", advice), ("ok", passed * show_all)):
+        for finding in group:
+            print(f"{label:<8}{finding.subject}: {finding.text}")
+    if not show_all:
+        print(f"{'ok':<8}{count(len(passed), 'check')} passed; --all lists them")
+    purging = "on" if settings.purge.enabled else "off"
+    print(f"\nProblems: {len(problems)}. Advice: {len(advice)}. Purging is {purging}.")
+    raise typer.Exit(max((finding.exit_status for finding in problems), default=0))

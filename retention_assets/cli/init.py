@@ -29,7 +29,9 @@ def init(
     ] = None,
     timezone: Annotated[
         str | None,
-        typer.Option(parser=_zone, metavar="ZONE", help="Of a day. Default: Asia/Shanghai."),
+        typer.Option(
+            parser=_zone, metavar="ZONE", help="Where days begin. Default: the database's."
+        ),
     ] = None,
     config: ConfigFile = None,
 ) -> None:
@@ -38,7 +40,6 @@ def init(
     With no table, list the likely ones. Changes nothing in the database, and overwrites no file.
     """
     from retention_assets.admin.starter import write_starter
-    from retention_assets.config import Config
     from retention_assets.config.file import config_path
 
     named = [*(tables or ()), *(more or ())]
@@ -46,9 +47,10 @@ def init(
         _list_likely(database_url)
         return
     file = config_path(config_file(invocation, config))
-    zone = timezone or Config.model_fields["timezone"].default
-    to_do = write_starter(file, database_url, named, zone)
-    print(f"Wrote {file}, with purging off and days in {zone}.", *to_do, sep="\n")
+    zone, to_do = write_starter(file, database_url, named, timezone)
+    origin = "" if timezone else ", the database's time zone"
+    print(f"Wrote {file}, with purging off and days in {zone}{origin}.")
+    print("The time zone cannot change once a day is archived.", *to_do, sep="\n")
     print("Read it through, then run `retention setup` and `retention doctor`.")
 
 

@@ -195,7 +195,7 @@ class _AttemptTable:
         self, url: str, table: str, key: tuple[str, ...], timeout: float, connections: int
     ) -> None:
         limits = Limits(statement_timeout=timeout, lock_timeout=timeout)
-        self.database = Database(Secret.of(url), limits, "the AttemptLog's url")
+        self.database = Database(Secret.of(url), limits, "the AttemptLog's url", give_way=False)
         self._table = Identifier(*table.split(".", 1))
         self._key = key
         self._timeout = timeout

@@ -3,14 +3,13 @@
 No state outlives a transaction, so a pooler in transaction mode can stand in between.
 """
 
-import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any, Literal, cast
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 from psycopg.rows import namedtuple_row
@@ -18,9 +17,11 @@ from psycopg.sql import SQL, Composable, Composed, Identifier
 
 from retention_assets.config import Limits
 from retention_assets.config.values import Secret
-from retention_assets.errors import ConfigError
+from retention_assets.errors import ConfigError, DatabaseError, GaveWay
 from retention_assets.postgres.compose import compose, joined
-from retention_assets.postgres.failures import translate
+from retention_assets.postgres.failures import diagnose, translate
+from retention_assets.postgres.give_way import Watched, Watcher
+from retention_assets.postgres.url import conninfo
 
 Mode = Literal["write", "read", "snapshot", "delete"]
 
@@ -29,13 +30,6 @@ _BEGIN = {
     "read": "begin isolation level read committed, read only",
     "snapshot": "begin isolation level repeatable read, read only",
     "delete": "begin isolation level repeatable read",
-}
-_CONNECTION_DEFAULTS = {
-    "connect_timeout": "10",
-    "application_name": "retention-assets",
-    "keepalives_idle": "30",
-    "keepalives_interval": "10",
-    "keepalives_count": "3",
 }
 
 
@@ -64,6 +58,7 @@ class Transaction:
         self._unsent = opening
         self._closing: list[Composable] = []
         self._ended = False
+        self.last_sent: Sequence[Composable] = ()
 
     def commit_with_next(self) -> None:
         """The next statement is the last, so the commit need not cost a round trip."""
@@ -106,6 +101,7 @@ class Transaction:
     def _send(self, statements: Sequence[Composable]) -> psycopg.Cursor[Any]:
         assert not self._ended, "this statement would run outside its transaction"
         earlier, self._unsent, self._ended = self._unsent, [], bool(self._closing)
+        self.last_sent = statements
         cursor = self.connection.execute(joined([*earlier, *statements, *self._closing], ";\n"))
         for _ in earlier:
             cursor.nextset()
@@ -115,29 +111,44 @@ class Transaction:
 class Database:
     """One role's connections, opened when first needed and then reused."""
 
-    def __init__(self, url: Secret, limits: Limits, setting: str = "database.url") -> None:
+    def __init__(
+        self, url: Secret, limits: Limits, setting: str = "database.url", *, give_way: bool = True
+    ) -> None:
+        """With `give_way`, a thread ends any of our transactions that blocks another session."""
         self.limits = limits
         self._url = url
         self._setting = setting
         self._idle: list[psycopg.Connection[Any]] = []
+        unwatched = partial(Database, url, limits, setting, give_way=False)
+        self._watcher = Watcher(unwatched, limits.lock_timeout) if give_way else None
 
     @contextmanager
     def transaction(
         self, mode: Mode = "write", opening: Sequence[Composable] = ()
     ) -> Iterator[Transaction]:
         """Commits at the end, and rolls back on any exception."""
-        connection = None
-        try:
+        watching = self._watcher.watching(mode == "snapshot") if self._watcher else nullcontext()
+        with watching as watched:
             connection = self._take()
-            yield Transaction(
-                connection, [SQL(_BEGIN[mode]), *self._settings(connection), *opening]
-            )
-            connection.commit()
-        except psycopg.Error as error:
-            raise translate(error, self._setting) from None
-        finally:
-            if connection:
-                self._put_back(connection)
+            own = self._settings(connection, watched)
+            transaction = Transaction(connection, [SQL(_BEGIN[mode]), *own, *opening])
+            try:
+                yield transaction
+                connection.commit()
+                if watched and watched.gave_way and watched.reads_snapshot:
+                    raise GaveWay  # what it read may be incomplete
+            except (psycopg.Error, DatabaseError) as error:
+                if watched and watched.gave_way:
+                    raise GaveWay from None
+                if isinstance(error, DatabaseError):
+                    raise
+                advice = diagnose(error, connection, transaction.last_sent)
+                raise translate(error, self._setting, advice) from None
+            finally:
+                if watched and watched.gave_way:
+                    connection.close()
+                else:
+                    self._put_back(connection)
 
     def read(self, statement: Composable) -> list[Any]:
         """One statement's rows, in a single round trip."""
@@ -167,11 +178,18 @@ class Database:
                 heart.join()
 
     def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+        self._close_idle()
+
+    def _close_idle(self) -> None:
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
 
-    def _settings(self, connection: psycopg.Connection[Any]) -> list[Composable]:
+    def _settings(
+        self, connection: psycopg.Connection[Any], watched: Watched | None
+    ) -> list[Composable]:
         """Our timeouts replace the role's, which are meant for an application's short queries."""
         own = settings(
             datestyle="ISO, YMD",
@@ -180,6 +198,9 @@ class Database:
             idle_in_transaction_session_timeout=milliseconds(self.limits.lease),
             jit="off",
         )
+        if watched:
+            name = connection.info.parameter_status("application_name") or ""
+            own += settings(application_name=f"{name[:40]} {watched.tag}")
         version = connection.info.server_version
         # Sorting for one aggregate would reorder the lines that another one joins.
         own += settings(enable_presorted_aggregate="off") if version >= 160000 else []
@@ -188,9 +209,15 @@ class Database:
     def _take(self) -> psycopg.Connection[Any]:
         with suppress(IndexError):
             return self._idle.pop()
-        return psycopg.connect(
-            self._conninfo(), autocommit=True, prepare_threshold=None, client_encoding="UTF8"
-        )
+        target = conninfo(self._url.reveal(), self._setting)
+        try:
+            return psycopg.connect(
+                target, autocommit=True, prepare_threshold=None, client_encoding="UTF8"
+            )
+        except psycopg.Error as error:
+            raise translate(error, self._setting) from None
+        except UnicodeError:
+            raise ConfigError(f"{self._setting} has an invalid host name. Correct it.") from None
 
     def _put_back(self, connection: psycopg.Connection[Any]) -> None:
         with suppress(psycopg.Error):
@@ -199,20 +226,7 @@ class Database:
             self._idle.append(connection)
         else:
             connection.close()
-            self.close()  # what broke one connection has usually broken the idle ones too
-
-    def _conninfo(self) -> str:
-        """Refuses a URL that libpq would misread, since its errors would quote the password."""
-        url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", self._url.reveal().strip())
-        with suppress(psycopg.Error):
-            given = conninfo_to_dict(url)
-            place = "".join(str(given.get(part, "")) for part in ("host", "dbname"))
-            if "@" not in place and re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
-                return make_conninfo("", **{**_CONNECTION_DEFAULTS, **given})
-        raise ConfigError(
-            f"{self._setting} is not a PostgreSQL URL. Write postgresql://user:password@host/name, "
-            "and percent-encode any of @ / ? % in the password."
-        )
+            self._close_idle()  # what broke one connection has usually broken the idle ones too
 
 
 def database_id(transaction: Transaction) -> str:

@@ -49,6 +49,11 @@ def _bucket_and_prefix(location: str) -> tuple[str, str]:
             "store.url needs a bucket's name, and nothing else, after s3://. Give credentials as "
             "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and a server as store.endpoint_url."
         )
+    if bucket.endswith(("--x-s3", "--xa-s3")):
+        raise ConfigError(
+            "store.url names an AWS directory bucket (S3 Express One Zone). Those refuse the "
+            "Content-MD5 header that protects each upload. Use a general purpose bucket."
+        )
     if {".", ".."} & set(folders):
         raise ConfigError("store.url has . or .. in its prefix. Write the prefix out in full.")
     return bucket, "".join(f"{name}/" for name in folders)

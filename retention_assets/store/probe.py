@@ -16,7 +16,7 @@ _CONTENT = b"retention doctor wrote this to test the store. It is safe to remove
 
 @dataclass(frozen=True)
 class Capability:
-    """`ok` is false only where something needs fixing. A quirk we cope with is in `detail`."""
+    """`ok` is false if a run would fail. If it is true, a `fix` is only advice."""
 
     name: str
     ok: bool
@@ -56,7 +56,21 @@ def probe(store: Store, accept_expiry: bool = False) -> list[Capability]:
         attempt("If-None-Match", lambda: _condition(s3, key))
         if readable:
             attempt("lifecycle expiry", lambda: _expiry(s3, key, accept_expiry))
+        with suppress(StoreError):  # the checks above report a store that fails
+            found.append(_versioning(s3, key))
     return found
+
+
+def _versioning(store: "S3Store", key: str) -> Capability:
+    if store.keeps_versions(key):
+        return Capability("versioning", True, "on")
+    return Capability(
+        "versioning",
+        True,
+        "The bucket shows no versioning, so an archive that is deleted or overwritten by mistake "
+        "cannot be recovered.",
+        "Turn versioning on, or replicate the bucket.",
+    )
 
 
 def _write(store: Store, s3: "S3Store | None", folder: str, key: str) -> None:

@@ -89,12 +89,23 @@ class S3Store(Store):
                 header = reply.get("Expiration")
         found = re.search(r'expiry-date="([^"]+)"', header or "")
         if not found:
-            # Directory buckets answer "NotImplemented", whether they have a rule or not.
+            # Some stores answer "NotImplemented", whether they have a rule or not.
             return "an unknown date, if there is such a rule" if header else None
         try:
             return parsedate_to_datetime(found[1]).date().isoformat()
         except ValueError:
             return found[1]
+
+    def keeps_versions(self, key: str) -> bool:
+        """Without s3:GetBucketVersioning, this goes by whether the object `key` has a version."""
+        with translated("read", self._url(key)):
+            try:
+                return (
+                    self.client.get_bucket_versioning(Bucket=self.bucket).get("Status") == "Enabled"
+                )
+            except ClientError:
+                head = self.client.head_object(Bucket=self.bucket, Key=key)
+                return head.get("VersionId", "null") != "null"
 
     def sizes(self, prefix: str) -> dict[str, int]:
         with translated("list", self._url(prefix)):

@@ -10,7 +10,7 @@ from tests.support.s3_proxy import error, hang_up, lost_reply, truncated
 
 _OURS = """select pg_terminate_backend(pid) from (
     select pid from pg_stat_activity where datname = current_database()
-    and application_name = 'retention-assets' order by md5(pid::text || %s) limit 1) one"""
+    and application_name ~ '^retention-assets' order by md5(pid::text || %s) limit 1) one"""
 
 
 class Faults:

@@ -37,6 +37,7 @@ def new_role(site, *privileges):
 
 def test_a_sound_installation_passes_and_nothing_is_written(site, s3, bucket):
     site.install_example().use_bucket(s3, bucket)
+    s3.client().put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
     site.configure(database={"purge_url": site.url}, purge={"audit_sql": data.AUDIT_SQL})
     site.sql("delete from tb_log_archive_source")
     tables = [row[0] for row in site.sql("select relname from pg_stat_user_tables")]

@@ -19,6 +19,7 @@ from tests.tables.tables import LOG, with_instants
 def init(site, monkeypatch):
     """Creates tables, and runs the command with the database in DATABASE_URL."""
     monkeypatch.setenv("DATABASE_URL", site.url)
+    site.sql(f"alter database {site.db.info.dbname} set timezone = '{ZONE}'")
 
     def init(script, *arguments):
         site.sql(with_instants(script))
@@ -55,7 +56,7 @@ def test_the_file_works_as_written_and_deletes_nothing(site, monkeypatch):
     data.create_tables(site.db)
     data.add_audit_events(site.db, DAY1, ZONE, 5)
     data.add_integration_rows(site.db, DAY2, ZONE, 9, 2)
-    init = ("init", "tb_audit_event", "--table", "tb_integration_log")
+    init = ("init", "--timezone", ZONE, "tb_audit_event", "--table", "tb_integration_log")
     for arguments in (init, ["setup"], ["doctor"], ["run"]):
         result = site.cli(*arguments)
         assert result.returncode == 0, result.stdout + result.stderr
@@ -308,3 +309,29 @@ def test_with_no_table_it_lists_the_likely_ones(site, init):
     listed = re.findall(r"^  (\S+) .* (\S+)$", output, re.MULTILINE)
     assert listed == [("app.event", "seen_at"), ("log", "at")]
     assert not site.file.exists()
+
+
+def test_the_time_zone_is_the_databases(site, init):
+    output = init(f"{LOG} alter database {site.db.info.dbname} set timezone = 'Asia/Tokyo'", "log")
+    assert site.config.timezone == "Asia/Tokyo"
+    assert "cannot change" in output
+
+
+@pytest.mark.parametrize("zone", ["'UTC+8'", "8", "'CET-1CEST,M3.5.0,M10.5.0/3'"])
+def test_a_database_zone_with_no_iana_name_needs_the_option(site, init, zone):
+    with pytest.raises(ConfigError, match="--timezone"):
+        init(f"{LOG} alter database {site.db.info.dbname} set timezone = {zone}", "log")
+    init("select", "log", "--timezone", "Europe/Berlin")
+    assert site.config.timezone == "Europe/Berlin"
+
+
+def test_columns_that_look_like_secrets_are_pointed_out(site, init):
+    output = init(
+        """create table log (token text primary key, at date, password_hash text, "apiKey" text,
+                             token_type text, prompt_tokens int, has_password bool, secretary text);
+           create table part (token text references log, client_secret bytea)""",
+        "log",
+    )
+    assert output.count("look like secrets") == 2
+    suggested = re.findall(r"#   - (\w+)", site.file.read_text())
+    assert suggested == ["password_hash", "apiKey", "client_secret"]

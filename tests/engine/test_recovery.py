@@ -17,7 +17,7 @@ from tests.support.site import DAY1, DAY2, Site, at_step, only
 from tests.support.tcp import Relay
 
 OURS = """select pg_terminate_backend(pid, 5000) from pg_stat_activity
-          where datname = current_database() and application_name = 'retention-assets'"""
+          where datname = current_database() and application_name ~ '^retention-assets'"""
 
 
 def test_a_backend_killed_in_mid_export_leaves_nothing(site, s3, bucket):

@@ -78,7 +78,7 @@ def virtual_hosted(bucket, proxy):
     """Ours is the HTTP proxy as well, so <bucket>.localhost is never looked up."""
     endpoint = proxy.endpoint_url.replace("127.0.0.1", "localhost")
     store = s3_store(bucket, endpoint, addressing_style="virtual")
-    with pytest.MonkeyPatch.services() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("http_proxy", proxy.endpoint_url)
         patch.delenv("no_proxy", raising=False)
         patch.delenv("NO_PROXY", raising=False)

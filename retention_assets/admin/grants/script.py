@@ -13,6 +13,7 @@ from retention_assets.postgres.catalog.inspect import inspect_source
 from retention_assets.postgres.catalog.relations import MAX_NAME_BYTES, schema_exists
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Database
+from retention_assets.postgres.row_security import admitting
 
 _CREATE_ROLE = """begin
     if not exists (select from pg_roles where rolname = {name}) then
@@ -86,6 +87,8 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
             grant = "grant {privilege} on {relation} to {to}"
             yield compose(grant, privilege=SQL(privilege), relation=Identifier(*relation), to=to)
         yield compose(on_ledger.strip(), ledger=Identifier(schema), role=to)
+        admit = admitting(role, schema, installation.TABLES).as_string()
+        yield compose("-- If the ledger has row security:\ndo {body}", body=_quoted(admit))
 
     audit = of_audit_sql(database, config)
     statements = [

@@ -1,0 +1,279 @@
+"""What the catalog suggests for a source: its tables, time column and `final_when` rule."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from typing import Literal
+
+from psycopg import sql
+from psycopg.sql import Identifier
+
+from retention_assets.days import day_of
+from retention_assets.errors import ConfigError
+from retention_assets.ledger import installation
+from retention_assets.postgres.catalog.foreign_keys import foreign_keys_to
+from retention_assets.postgres.catalog.relations import Relation, read_relation
+from retention_assets.postgres.catalog.types import Types
+from retention_assets.postgres.compose import compose
+from retention_assets.postgres.database import Transaction
+from retention_assets.postgres.time_column import EPOCH_KINDS, KINDS, Kind
+
+_CHEAP_SCAN_BYTES = 256 * 2**20
+
+_WRITTEN = re.compile(r"creat|insert|occur|logged|receiv|^(event_?)?(time|timestamp|ts|at|date)$")
+_CHANGES = re.compile(
+    r"updat|modif|chang|expir|delet|finish|complet|clos|last|next|until|(\b|_)end"
+)
+_TIMELIKE = re.compile(r"(time|stamp|date|epoch|created|(^|_)(at|on|ts|clock))(_?(s|ms|us|ns))?$")
+
+# Earlier values stand for "unknown", and would make thousands of empty partitions.
+_OLDEST = "select min({time}) from {table} where {time} >= '1980-01-01' and {time} < now()"
+
+
+@dataclass(frozen=True)
+class TimeCandidate:
+    name: str
+    kind: Kind
+    indexed: bool
+
+
+def time_candidates(transaction: Transaction, relation: Relation) -> list[TimeCandidate]:
+    """The likeliest first. A number counts only if its name speaks of a time."""
+    types = Types(transaction, (column.type_oid for column in relation.columns))
+    ranked = []
+    for position, column in enumerate(relation.columns):
+        kind, words = KINDS.get(types.base_name(column.type_oid)), snake_case(column.name)
+        if kind is None or (kind in EPOCH_KINDS and not _TIMELIKE.search(words)):
+            continue
+        indexed = column.name in relation.indexed
+        doubts = (bool(_CHANGES.search(words)), not _WRITTEN.search(words), kind in EPOCH_KINDS)
+        rank = (*doubts, not indexed, not column.not_null, position)
+        ranked.append((rank, TimeCandidate(column.name, kind, indexed)))
+    return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def first_day(
+    transaction: Transaction, relation: Relation, time: TimeCandidate, zone: str
+) -> date | None:
+    """None if there is no row, or if the answer takes a long scan or a guess at a unit."""
+    if time.kind in EPOCH_KINDS or not (time.indexed or relation.bytes <= _CHEAP_SCAN_BYTES):
+        return None
+    oldest: date | None = transaction.value(
+        compose(_OLDEST, time=Identifier(time.name), table=relation.sql)
+    )
+    if not isinstance(oldest, datetime):
+        return oldest
+    # No two zones are over 26 hours apart, so this is early enough whichever the column is in.
+    return day_of(oldest, zone) if oldest.tzinfo else (oldest - timedelta(hours=26)).date()
+
+
+_MOST_LISTED = 20
+_MOST_EXAMINED = 200
+
+_SECRET = re.compile(
+    r"(passw(or)?d|passphrase|secret|token|credential|authorization|cookie|card_?number"
+    r"|(api|access|private|secret|session|signing)_?key|(^|_)(pwd|jwt|otp|ssn|cvv|cvc))"
+    r"s?(_?(hash|digest|value|header|encrypted|json))?$"
+)
+
+_TABLES = """
+select c.oid, pg_size_pretty(t.bytes) as size
+from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
+    select sum(pg_total_relation_size(oid)) as bytes from unnest(
+        array(select c.oid union select relid from pg_partition_tree(c.oid))) oid) t
+where c.relkind in ('r', 'p') and not c.relispartition and c.relname <> all({ours})
+  and n.nspname !~ '^pg_|^information_schema$'
+order by t.bytes desc, n.nspname, c.relname limit {most}"""
+
+
+@dataclass(frozen=True)
+class Likely:
+    table: str
+    size: str
+    time: TimeCandidate
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A table, with the tables that its foreign keys make children."""
+
+    relation: Relation
+    table: str
+    join: dict[str, str]
+    secrets: list[str]
+    """The columns that look as if they hold passwords, tokens or the like."""
+    children: list["Tree"] = field(default_factory=list)
+    others: list[tuple[str, str]] = field(default_factory=list)
+    """The name and table of each further foreign key that refers to it."""
+
+
+def likely_sources(transaction: Transaction) -> list[Likely]:
+    """The largest tables that have a column for when a row was written."""
+    found: list[Likely] = []
+    for row in transaction.rows(
+        compose(_TABLES, ours=list(installation.TABLES), most=_MOST_EXAMINED)
+    ):
+        relation = read_relation(transaction, row.oid)
+        times = time_candidates(transaction, relation)
+        if times and not relation.unsupported:
+            found.append(Likely(_name_in_config(transaction, relation), row.size, times[0]))
+        if len(found) == _MOST_LISTED:
+            break
+    return found
+
+
+def _name_in_config(transaction: Transaction, relation: Relation) -> str:
+    """With its schema, unless that is public and no other schema has a table of that name."""
+    namesakes = transaction.value(
+        compose("select count(*) from pg_class where relname = {name}", name=relation.name)
+    )
+    bare = relation.namespace == "public" and namesakes == 1
+    return relation.name if bare else f"{relation.namespace}.{relation.name}"
+
+
+def _secret_columns(transaction: Transaction, relation: Relation) -> list[str]:
+    """By name. A flag, a number or a time, such as `token_count`, is no secret."""
+    types = Types(transaction, (column.type_oid for column in relation.columns))
+    return [
+        column.name
+        for column in relation.columns
+        if _SECRET.search(snake_case(column.name))
+        and types.base_name(column.type_oid) not in {"bool", "int2", "int4", *KINDS}
+    ]
+
+
+def unique_key(relation: Relation) -> list[str]:
+    """The shortest set of NOT NULL columns that has a unique index, if there is one."""
+    filled = [column.name for column in relation.columns if column.not_null]
+    keys = ([name for name in filled if name in key] for key in relation.unique if key <= {*filled})
+    return min(keys, key=len, default=[])
+
+
+def trees(transaction: Transaction, roots: list[Relation]) -> list[Tree]:
+    """Follows foreign keys breadth first, so a table is listed once, under its nearest parent."""
+    taken: set[int] = set()
+    for root in roots:
+        if root.unsupported:
+            raise ConfigError(
+                f"{root.name} is {root.unsupported}. Name a plain or natively partitioned table."
+            )
+        if not taken.isdisjoint(root.partition_oids):
+            raise ConfigError(f"{root.name} overlaps another table that is named. Name it once.")
+        taken.update(root.partition_oids)
+    found = [
+        Tree(root, _name_in_config(transaction, root), {}, _secret_columns(transaction, root))
+        for root in roots
+    ]
+    waiting = list(found)
+    for parent in waiting:
+        keys = foreign_keys_to(transaction, parent.relation.partition_oids)
+        for key in sorted(keys, key=lambda key: not key.cascades):
+            referrer = read_relation(transaction, key.referrer)
+            table = _name_in_config(transaction, referrer)
+            # SET NULL says that the rows are meant to outlive what they refer to.
+            if (
+                key.overwrites
+                or referrer.unsupported
+                or not taken.isdisjoint(referrer.partition_oids)
+            ):
+                parent.others.append((key.name, table))
+                continue
+            taken.update(referrer.partition_oids)
+            secrets = _secret_columns(transaction, referrer)
+            parent.children.append(Tree(referrer, table, key.join, secrets))
+        waiting += parent.children
+    return found
+
+
+_SAMPLE_ROWS = 10_000
+_MOST_VALUES = 20
+_LONGEST_VALUE = 40
+
+_STATUS = re.compile(r"status|state|result|outcome|phase|stage")
+_STATUS_TYPES = ("text", "varchar", "bpchar", "char", "int2", "int4", "int8")
+_ENDED = re.compile(r"finish|complet|clos|resolv|processed|deliver|(^|_)(end|sent|done)")
+_PENDING = re.compile(
+    r"pend|queue|run|progress|process(?!ed)|wait|start|retry|schedul|sending|draft|init"
+    r"|(\b|_)(new|open|created|active|locked|un(sent|processed|resolved))(\b|_)",
+    re.IGNORECASE,
+)
+_FINAL = re.compile(
+    r"ok|done|success(ful)?|succeeded|fail(ed|ure)?|error|completed?|finished|cancell?ed|aborted"
+    r"|timeout|timed[ _]out|expired|rejected|denied|skipped|delivered|processed|closed|resolved",
+    re.IGNORECASE,
+)
+
+_LABELS = "select enumlabel as value from pg_enum where enumtypid = {type} order by enumsortorder"
+
+# The statistics cover the whole table, and the sample also a table that has none yet.
+_SAMPLE_VALUES = """
+select left({column}::text, {longest} + 1) collate "C" as value
+from (select {column} from {table} limit {rows}) sample where {column} is not null
+union select rtrim(unnest(most_common_vals::text::text[])) from pg_stats
+where (schemaname, tablename, attname) = ({schema}, {name}, {column_name})
+order by 1 limit {most} + 1"""
+
+Evidence = Literal["clear", "unclear", "none"]
+"""Whether a column says which rows are pending, only hints that some may be, or does neither."""
+
+
+@dataclass(frozen=True)
+class RuleCandidate:
+    rule: str
+    evidence: Evidence
+    left_out: tuple[str, ...] = ()
+    """The values that sound pending."""
+
+
+def rule_candidates(transaction: Transaction, relation: Relation) -> Iterator[RuleCandidate]:
+    """Each rule lists the final values, so rows in a state that is added later stay online."""
+    types = Types(transaction, (column.type_oid for column in relation.columns))
+    for column in relation.columns:
+        base, words = types.base_name(column.type_oid), snake_case(column.name)
+        name = transaction.value(compose("select quote_ident({name})", name=column.name))
+        is_status = bool(_STATUS.search(words))
+        if base == "bool" and _PENDING.search(words):
+            yield RuleCandidate(f"not {name}", "unclear")
+        elif base == "bool":
+            yield RuleCandidate(name, "unclear" if _ENDED.search(words) else "none")
+        elif base in ("timestamptz", "timestamp", "date", "int8") and _ENDED.search(words):
+            if not column.not_null:
+                yield RuleCandidate(f"{name} is not null", "unclear")
+        elif base in _STATUS_TYPES and is_status:
+            values = _sample_values(transaction, relation, column.name)
+            if len(values) <= _MOST_VALUES and all(len(v) <= _LONGEST_VALUE for v in values):
+                yield _rule_from_values(name, values, is_status)
+        elif labels := transaction.rows(compose(_LABELS, type=column.type_oid)):
+            yield _rule_from_values(name, [label.value for label in labels], is_status)
+
+
+def _rule_from_values(name: str, values: list[str], is_status: bool) -> RuleCandidate:
+    """A status column counts even if no row is pending now: rows are pending only briefly."""
+    pending = tuple(value for value in values if _PENDING.search(value))
+    final = [value for value in values if value not in pending]
+    listed = ", ".join(sql.Literal(value).as_string().strip() for value in final)
+    evidence: Evidence = "none"
+    if is_status or pending:
+        evidence = "clear" if final and all(map(_FINAL.fullmatch, final)) else "unclear"
+    return RuleCandidate(f"{name} in ({listed or '...'})", evidence, pending)
+
+
+def _sample_values(transaction: Transaction, relation: Relation, column: str) -> list[str]:
+    """Just enough to tell whether the values are too many, or too long, to be states."""
+    query = compose(
+        _SAMPLE_VALUES,
+        column=sql.Identifier(column),
+        table=relation.sql,
+        schema=relation.namespace,
+        name=relation.name,
+        column_name=column,
+        rows=_SAMPLE_ROWS,
+        most=_MOST_VALUES,
+        longest=_LONGEST_VALUE,
+    )
+    return [row.value for row in transaction.rows(query)]

@@ -1,1 +1,0 @@
-"""Candidates for a starter configuration."""

@@ -1,0 +1,169 @@
+"""Ends a transaction of ours when another session waits for one of its locks.
+
+Even our weakest lock can stop an application: an ALTER TABLE waits for it, and every later
+statement on that table waits behind the ALTER TABLE. A thread watches for this, because the
+transaction's owner may be stuck in a request to the store.
+
+A transaction is known by a tag at the end of its application_name. Unlike a process id, that
+also works behind a pooler.
+"""
+
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from tenacity import RetryCallState
+
+from retention_assets.errors import DatabaseError, GaveWay, RetentionError
+from retention_assets.postgres.compose import compose
+from retention_assets.postgres.failures import LOCK_TIMEOUT
+
+if TYPE_CHECKING:
+    from retention_assets.postgres.database import Database, Transaction
+
+log = logging.getLogger(__name__)
+
+_LONGEST_MIGRATION = 30 * 60
+
+# Waits for advisory locks are ours. A wait for a virtualxid (CREATE INDEX CONCURRENTLY) holds up
+# nobody else. A waiter with a tag is a run, a restore or `hold add`, and is meant to wait.
+_BLOCKING = """
+select right(holder.application_name, 19) as tag
+from pg_locks waiting, pg_stat_get_activity(waiting.pid) waiter,
+     unnest(pg_blocking_pids(waiting.pid)) blocker, pg_stat_get_activity(blocker) holder
+where not waiting.granted and waiting.locktype in ('relation', 'object', 'transactionid', 'tuple')
+  and waiter.application_name !~ ' ra:[0-9a-f]{{16}}$'
+  and right(holder.application_name, 19) = any({tags})"""
+
+_READ_SESSIONS_AGAIN = compose("select pg_stat_clear_snapshot()")
+_PAUSE = "set local idle_in_transaction_session_timeout = {ms}"
+
+_END = """
+select pg_terminate_backend(pid) from pg_stat_get_activity(null)
+where right(application_name, 19) = any({tags})"""
+
+
+@dataclass
+class Watched:
+    """An open transaction."""
+
+    reads_snapshot: bool
+    tag: str = field(default_factory=lambda: f"ra:{secrets.token_hex(8)}")
+    began: float = field(default_factory=time.monotonic)
+    gave_way: bool = False
+
+
+class Watcher:
+    """Gives each transaction `lock_timeout` to finish, and then ends it if it blocks anyone.
+
+    The thread runs only while a transaction is open. `connect` gives it a connection of the same
+    role, which needs no privilege to end that role's sessions.
+    """
+
+    def __init__(self, connect: Callable[[], "Database"], lock_timeout: float) -> None:
+        self._connect = connect
+        self._grace = lock_timeout
+        self._interval = max(lock_timeout / 4, 0.02)
+        self._lock = threading.Lock()
+        self._open: dict[str, Watched] = {}
+        self._thread: threading.Thread | None = None
+        self._stop = threading.Event()
+        self._warned = False
+
+    @contextmanager
+    def watching(self, reads_snapshot: bool) -> Iterator[Watched]:
+        watched = Watched(reads_snapshot)
+        with self._lock:
+            if reads_snapshot and any(w.gave_way and w.reads_snapshot for w in self._open.values()):
+                raise GaveWay
+            self._open[watched.tag] = watched
+            if self._thread is None:
+                self._stop = threading.Event()
+                self._thread = threading.Thread(
+                    target=self._watch, args=[self._stop], name="give-way", daemon=True
+                )
+                self._thread.start()
+        try:
+            yield watched
+        finally:
+            with self._lock:
+                del self._open[watched.tag]
+
+    def close(self) -> None:
+        with self._lock:
+            thread, self._thread = self._thread, None
+            self._stop.set()
+        if thread:
+            thread.join(1)  # it may be waiting for a server that no longer answers
+
+    def _watch(self, stop: threading.Event) -> None:
+        with closing(self._connect()) as database:
+            stop.wait(0.05)  # a command that only reads the ledger is over by then
+            while self._is_needed(stop):
+                try:
+                    with database.transaction("read") as transaction:
+                        # Begin before the pause. That reserves a pooler's server connection
+                        # while there is one: blocked sessions soon take all the others.
+                        transaction.raw(
+                            compose("set local role none"),
+                            compose(
+                                _PAUSE, ms=round((self._interval + database.limits.lease) * 1000)
+                            ),
+                        )
+                        while not stop.wait(self._interval) and self._end_blockers(transaction):
+                            pass
+                except RetentionError as error:
+                    if not self._warned and not stop.is_set():
+                        log.warning("Cannot check whether we block other sessions. %s", error)
+                    self._warned = True
+                    stop.wait(self._interval)
+
+    def _is_needed(self, stop: threading.Event) -> bool:
+        with self._lock:
+            if not self._open and not stop.is_set():
+                self._thread = None
+                stop.set()
+            return not stop.is_set()
+
+    def _end_blockers(self, transaction: "Transaction") -> bool:
+        """Returns whether any transaction of ours blocks another session, however young it is."""
+        with self._lock:
+            tags = list(self._open)
+        transaction.prepend(_READ_SESSIONS_AGAIN)
+        found = {row.tag for row in transaction.rows(compose(_BLOCKING, tags=tags))}
+        with self._lock:
+            cutoff = time.monotonic() - self._grace
+            ending = [w for w in self._open.values() if w.tag in found and w.began <= cutoff]
+            # Readers of a snapshot rely on its holder's lock. Without it they could find the
+            # table rewritten, and so empty. They are marked before that lock goes.
+            if any(w.reads_snapshot for w in ending):
+                ending += [w for w in self._open.values() if w.reads_snapshot]
+            for watched in ending:
+                watched.gave_way = True
+        if ending:
+            # By tag and not by process id: a pooler may have passed the session to another client.
+            transaction.raw(_READ_SESSIONS_AGAIN, compose(_END, tags=[w.tag for w in ending]))
+        return bool(found)
+
+
+class OutOfAttempts:
+    """Tells tenacity when to stop. Waiting for a migration that we gave way to costs no attempt."""
+
+    def __init__(self, attempts: int) -> None:
+        self._left = attempts
+        self._patient_until: float | None = None
+
+    def __call__(self, state: RetryCallState) -> bool:
+        error = state.outcome and state.outcome.exception()
+        if isinstance(error, GaveWay) and self._patient_until is None:
+            self._patient_until = time.monotonic() + _LONGEST_MIGRATION
+        locked_out = isinstance(error, DatabaseError) and error.sqlstate == LOCK_TIMEOUT
+        patient = self._patient_until is not None and time.monotonic() < self._patient_until
+        if not (patient and (locked_out or isinstance(error, GaveWay))):
+            self._left -= 1
+        return self._left <= 0
