@@ -17,7 +17,11 @@ Kind = Literal[
     "ledger_unreadable",
     "pending_rows",
     "rows_vanished",
+    "resolved",
 ]
+
+EDITED_ROWS = "edited_rows"
+"""The check that fails when an archived record was edited."""
 
 _LONGEST = 1000
 
@@ -52,6 +56,17 @@ class Alert(BaseModel):
     run_id: str | None = None
     url: str = ""
     note: Line | None = None
+    resolves: str | None = None
+    """In a closing message, the id of the last alert about the fault."""
+
+    def closing(self) -> "Alert":
+        return Alert(
+            kind="resolved",
+            summary=f"resolved: {self.summary}",
+            action="Nothing. The fault is over.",
+            resolves=self.id,
+            **self.model_dump(include={"source", "day", "last_day", "day_count", "check"}),
+        )
 
     @property
     def days(self) -> str | None:

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 from pydantic import BaseModel
 
-from retention_assets.admin.status import SourceStatus, read_status
+from retention_assets.admin.status import SourceStatus, mark_of, read_status
 from retention_assets.alerts.alert import Alert, spanning
 from retention_assets.alerts.muting import Muting
 from retention_assets.days import day_end, day_start, last_complete_day
@@ -30,11 +30,31 @@ class Vanished(BaseModel):
     recent: dict[date, int] = {}
 
 
+class Backlog(BaseModel):
+    """The days that a source had to catch up when it was first watched, or its start moved."""
+
+    first_day: date
+    found_at: datetime | None = None
+    """None if there were none."""
+
+
+def days_are_sound(services: Services, source: str, days: set[date]) -> bool:
+    """Whether the ledger shows these days archived, with no error and no purge left half done."""
+    try:
+        (status,) = read_status(services, [source])
+    except RetentionError:
+        return False
+    marks = {mark_of(entry) for entry in status.entries if entry.archive_date in days}
+    month_refused = status.blocker and status.blocker.reason == "pending"
+    return not (marks & {"failed", "missing", "purging"} or month_refused)
+
+
 @dataclass
 class LedgerWatch:
     services: Services
     muting: Muting
     vanished: dict[str, Vanished]
+    backlogs: dict[str, Backlog]
     deadline: float
 
     def alerts(self) -> Iterator[Alert]:
@@ -42,13 +62,15 @@ class LedgerWatch:
             statuses = with_retries(self.services, "ledger", lambda: read_status(self.services))
         except RetentionError as error:
             if self._admit("ledger"):
-                yield Alert(
+                alert = Alert(
                     kind="ledger_unreadable",
                     summary="the ledger cannot be read",
                     detail=str(error),
                     action="Run `retention doctor`. Until the ledger is back, no day is archived.",
                 )
+                yield self.muting.opened("ledger", alert)
             return
+        yield from self.muting.close("ledger")
         for status in statuses:
             for look in (self._silence, self._vanished, self._pending):
                 yield from look(status)
@@ -58,23 +80,34 @@ class LedgerWatch:
         return self.muting.admit(topic, self.services.clock(), seconds or repeat_after)
 
     def _silence(self, status: SourceStatus) -> Iterator[Alert]:
-        config = self.services.config
+        config, now = self.services.config, self.services.clock()
         allowed = timedelta(seconds=config.schedule.settle + config.alerts.grace)
-        last = last_complete_day(self.services.clock() - allowed, config.timezone)
+        last = last_complete_day(now - allowed, config.timezone)
         first = config.first_day(status.source)
         late = [e for e in status.entries if not e.revision and first <= e.archive_date <= last]
-        if late and self._admit(f"{status.source} silence"):
-            yield Alert(
+        backlog = self.backlogs.get(status.source)
+        if not backlog or first < backlog.first_day:
+            behind = late or not status.newest_day
+            backlog = Backlog(first_day=first, found_at=now if behind else None)
+            self.backlogs[status.source] = backlog
+        topic = f"{status.source} silence"
+        if not late:
+            yield from self.muting.close(topic)
+        elif backlog.found_at and now < backlog.found_at + allowed:
+            return  # a backlog gets as much time as a day that has just ended
+        elif self._admit(topic):
+            alert = Alert(
                 kind="silence",
                 summary="not archived in time",
                 source=status.source,
                 **spanning(entry.archive_date for entry in late),
-                expected=f"an archive within {_age(allowed)} of the day's end",
+                expected=f"an archive within {duration(allowed)} of the day's end",
                 found="none",
                 detail=late[0].error,
                 action="Check that the schedule is on and that no run is stuck in the queue. "
                 f"`retention run --source {status.source}` catches up.",
             )
+            yield self.muting.opened(topic, alert)
 
     def _vanished(self, status: SourceStatus) -> Iterator[Alert]:
         reported = self.vanished.get(status.source, Vanished())
@@ -105,7 +138,9 @@ class LedgerWatch:
             if entry.pending_count
             and now - day_start(entry.archive_date, config.timezone) > allowed
         ]
-        if not suspects or self.muting.is_muted(topic) or time.monotonic() > self.deadline:
+        if not suspects:
+            yield from self.muting.close(topic)
+        if not suspects or time.monotonic() > self.deadline:
             return
         if not self._admit(f"{topic} count", min(_RECOUNT_SECONDS, config.alerts.repeat_after)):
             return
@@ -118,20 +153,23 @@ class LedgerWatch:
             }
             caveat = f"These are the last run's figures, because a new count failed. {error}"
         old = {day: (rows, age) for day, (rows, age) in found.items() if age > allowed}
+        if not old and not caveat:
+            yield from self.muting.close(topic)
         if old and self._admit(topic):
             counts, ages = zip(*old.values(), strict=True)
             blocks = "its month" if config.purge.policy == "monthly" else "nothing"
-            yield Alert(
+            alert = Alert(
                 kind="pending_rows",
                 summary="old rows are still pending",
                 source=status.source,
                 **spanning(old),
-                expected=f"no row pending for more than {_age(allowed)}",
-                found=f"{count(sum(counts), 'pending row')}, the oldest for {_age(max(ages))}",
+                expected=f"no row pending for more than {duration(allowed)}",
+                found=f"{count(sum(counts), 'pending row')}, the oldest for {duration(max(ages))}",
                 detail=caveat,
                 action=f"Find out why the application left these rows of {status.table} open, and "
                 f"give them a final state. A pending row stays online, and blocks {blocks}.",
             )
+            yield self.muting.opened(topic, alert)
 
     def _count_pending(self, name: str, entries: list[Entry]) -> dict[date, tuple[int, timedelta]]:
         """Each day's pending rows, and the age of its oldest. Some have finished since the run."""
@@ -145,7 +183,8 @@ class LedgerWatch:
         }
 
 
-def _age(age: timedelta) -> str:
+def duration(age: timedelta) -> str:
+    """Such as "2 d 14 h"."""
     hours, minutes = divmod(age.seconds // 60, 60)
     parts = ((age.days, "d"), (hours, "h"), (minutes, "min"))
     return " ".join(f"{count} {unit}" for count, unit in parts if count) or f"{age.seconds} s"

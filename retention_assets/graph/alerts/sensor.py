@@ -1,11 +1,12 @@
-"""The two sensors. They are apart so that a database that hangs delays no alert about a run."""
+"""The two sensors. They are separate so that a database that hangs delays no alert about a run."""
 
 import time
 from collections.abc import Callable, Iterable
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 
 from dagster import (
     DefaultSensorStatus,
+    Failure,
     SensorDefinition,
     SensorEvaluationContext,
     SkipReason,
@@ -15,15 +16,16 @@ from pydantic import BaseModel, ValidationError
 
 from retention_assets.alerts.alert import Alert
 from retention_assets.alerts.channels import channels_of
-from retention_assets.alerts.ledger import LedgerWatch, Vanished
+from retention_assets.alerts.ledger import Backlog, LedgerWatch, Vanished, days_are_sound, duration
 from retention_assets.alerts.muting import Muting
 from retention_assets.alerts.outbox import Outbox
 from retention_assets.config import Config
-from retention_assets.graph.alerts.runs import RunWatch
+from retention_assets.config.model import AlertsConfig
+from retention_assets.graph.alerts.runs import Failing, RunWatch
 from retention_assets.graph.names import Names
 from retention_assets.run.services import Services
 
-# Dagster gives a tick 60 seconds. Each half may overrun by the one request that it has begun.
+# Dagster gives a tick 60 seconds. Looking and sending may each overrun by one request.
 _LOOK_SECONDS = 10
 _SEND_SECONDS = 10
 _IMPATIENT = {"attempts": 2, "statement_timeout": 10}
@@ -32,6 +34,8 @@ _IMPATIENT = {"attempts": 2, "statement_timeout": 10}
 class Cursor(BaseModel):
     after: int | None = None
     vanished: dict[str, Vanished] = {}
+    backlogs: dict[str, Backlog] = {}
+    failing: dict[str, Failing] = {}
     muting: Muting = Muting()
     outbox: Outbox = Outbox()
 
@@ -48,53 +52,95 @@ def alert_sensors(
     """They run by default once a channel is configured. Building them connects to nothing."""
     settings, channels = config.alerts, channels_of(config.alerts)
 
+    def impatient_services() -> Services:
+        limits = config.limits.model_copy(update=_IMPATIENT)
+        return Services(config.model_copy(update={"limits": limits}), clock=clock)
+
+    def are_sound(source: str, days: set[date]) -> bool:
+        with impatient_services() as services:
+            return days_are_sound(services, source, days)
+
     def failed_runs(tick: SensorEvaluationContext, cursor: Cursor, until: float) -> list[Alert]:
-        watch = RunWatch(tick.instance, config, names, cursor.after)
-        alerts = list(watch.alerts(cursor.muting, clock(), until))
+        watch = RunWatch(tick.instance, config, names, cursor.muting, cursor.failing, cursor.after)
+        alerts = list(watch.alerts(clock(), until))
         cursor.after = watch.after
-        return alerts
+        # Closing may read the ledger, so it waits for a tick on which it delays no new alert.
+        return alerts or list(watch.closings(are_sound))
 
     def ledger(_: SensorEvaluationContext, cursor: Cursor, until: float) -> list[Alert]:
-        limits = config.limits.model_copy(update=_IMPATIENT)
-        with Services(config.model_copy(update={"limits": limits}), clock=clock) as services:
-            return list(LedgerWatch(services, cursor.muting, cursor.vanished, until).alerts())
+        with impatient_services() as services:
+            watch = LedgerWatch(services, cursor.muting, cursor.vanished, cursor.backlogs, until)
+            return list(watch.alerts())
 
-    def build(name: str, look: Look, description: str) -> SensorDefinition:
+    def build(name: str, look: Look, watches: str) -> SensorDefinition:
+        # Dagster drops the cursor of a failed tick, so that is kept in the instance under this key.
+        spare_key = f"{names.prefix}{name}/{config.instance_id}/cursor"
+
         @sensor(
             name=names.prefix + name,
-            description=description,
+            description=f"{watches} {_destinations(settings)}",
             minimum_interval_seconds=round(settings.interval),
             default_status=DefaultSensorStatus.RUNNING if channels else DefaultSensorStatus.STOPPED,
         )
         def evaluate(context: SensorEvaluationContext) -> SkipReason:
             if not channels:
-                return SkipReason("Set alerts.webhook_url, alerts.slack_url or alerts.email.")
-            cursor = _cursor_of(context)
+                return SkipReason(_destinations(settings))
+            storage = context.instance.daemon_cursor_storage
+            spare = storage.get_cursor_values({spare_key}).get(spare_key)
+            cursor = _parse_cursor(context, spare or context.cursor)
             cursor.muting.expire(clock())
             for found in look(context, cursor, time.monotonic() + _LOOK_SECONDS):
                 alert = _addressed(found, config, names)
                 context.log.warning(alert.title)
                 cursor.outbox.add(alert, channels)
             until = time.monotonic() + _SEND_SECONDS
-            sent, problems = cursor.outbox.deliver(channels, clock(), settings.interval, until)
-            context.update_cursor(cursor.model_dump_json(exclude_none=True))
-            failures = [f"{channel} failed: {cause}." for channel, cause in problems.items()]
-            for failure in failures:
-                context.log.error(failure)
-            waiting = len(cursor.outbox.parcels)
-            return SkipReason(" ".join([f"Delivered: {sent}. Waiting: {waiting}.", *failures]))
+            sent = cursor.outbox.deliver(channels, clock(), settings.interval, until)
+            saved = cursor.model_dump_json(exclude_none=True)
+            totals = f"Delivered: {sent}. Waiting: {len(cursor.outbox.parcels)}."
+            if errors := cursor.outbox.errors:
+                storage.set_cursor_values({spare_key: saved})
+                failures = " ".join(f"{name} failed: {why}." for name, why in errors.items())
+                context.log.error(failures)
+                raise Failure(f"{failures} {totals} What is waiting will be retried.")
+            if spare:
+                storage.set_cursor_values({spare_key: ""})
+            context.update_cursor(saved)
+            return SkipReason(totals)
 
         return evaluate
 
+    sources = ", ".join(f"`{source}`" for source in config.sources)
+    late = duration(timedelta(seconds=config.schedule.settle + settings.grace))
     return [
-        build("run_alerts", failed_runs, "Alerts on failed checks and failed runs."),
-        build("ledger_alerts", ledger, "Alerts on silence, old pending rows and vanished rows."),
+        build("run_alerts", failed_runs, f"Alerts when a check or a run fails for {sources}."),
+        build(
+            "ledger_alerts",
+            ledger,
+            f"Alerts when a day of {sources} has no archive {late} after its end, when a row is "
+            f"still pending after {duration(timedelta(seconds=settings.pending_age))}, and when "
+            "something else deletes archived rows.",
+        ),
     ]
 
 
-def _cursor_of(tick: SensorEvaluationContext) -> Cursor:
+def _destinations(settings: AlertsConfig) -> str:
+    given = {
+        "the webhook": settings.webhook_url,
+        "Slack": settings.slack_url,
+        "e-mail": settings.email,
+    }
+    if not any(given.values()):
+        return "Nothing is sent: set alerts.webhook_url, alerts.slack_url or alerts.email."
+    repeat = duration(timedelta(seconds=settings.repeat_after))
+    return (
+        f"Sends to {' and '.join(name for name, setting in given.items() if setting)}, repeats "
+        f"after {repeat}, and says when a fault is over."
+    )
+
+
+def _parse_cursor(tick: SensorEvaluationContext, text: str | None) -> Cursor:
     try:
-        return Cursor.model_validate_json(tick.cursor or "{}")
+        return Cursor.model_validate_json(text or "{}")
     except ValidationError:
         tick.log.warning("The cursor cannot be read, so recent alerts may be sent again.")
         return Cursor()

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from dagster import build_sensor_context
+from dagster import Failure, build_sensor_context
 
 from retention_assets.graph.alerts import alert_sensors
 from retention_assets.graph.names import Names
@@ -14,7 +14,7 @@ class Watcher:
     def __init__(self, site, instance, hook):
         self.site, self.instance, self.hook = site, instance, hook
         self.now = datetime.now(UTC)
-        self.cursors, self.said = {}, None
+        self.cursors, self.said, self.failed = {}, None, False
 
     def wait(self, **time):
         self.now += timedelta(**time)
@@ -25,8 +25,13 @@ class Watcher:
         sensors = alert_sensors(self.site.config, names, lambda: self.now)
         (sensor,) = (each for each in sensors if each.name == f"{names.prefix}{which}_alerts")
         cursor = self.cursors.get(sensor.name)
-        result = sensor.evaluate_tick(build_sensor_context(self.instance, cursor=cursor))
-        self.cursors[sensor.name], self.said = result.cursor, result.skip_message
+        try:
+            result = sensor.evaluate_tick(build_sensor_context(self.instance, cursor=cursor))
+        except Failure as failure:  # the daemon keeps the cursor of the last tick that succeeded
+            self.said, self.failed = failure.description, True
+        else:
+            self.cursors[sensor.name] = result.cursor
+            self.said, self.failed = result.skip_message, False
         return self.hook.taken[before:]
 
 

@@ -2,7 +2,9 @@ import os
 import time
 
 from dagster import DagsterInstance
+from dagster_graphql import DagsterGraphQLClient
 
+from retention_assets.demo.processes import LOOPBACK
 from retention_assets.demo.ui import dagster_ui
 from tests.graph.alerts.receivers import TOKEN, smtp_server
 from tests.support.site import DAY1
@@ -24,6 +26,11 @@ def test_the_daemon_delivers_a_failed_check_once_to_each_channel(site, postgres,
                 time.sleep(0.1)
             with DagsterInstance.from_config(str(ui.home)) as instance:
                 (run,) = instance.get_runs()
+                ticks = [
+                    tick
+                    for state in instance.all_instigator_state()
+                    for tick in instance.get_ticks(state.instigator_origin_id, state.selector_id)
+                ]
             logs = "".join(path.read_text() for path in ui.home.glob("*.log"))
 
     assert (len(hook.requests), len(hook.taken), len(inbox.taken)) == (2, 1, 1), logs
@@ -33,5 +40,32 @@ def test_the_daemon_delivers_a_failed_check_once_to_each_channel(site, postgres,
     assert mail["Subject"] == f"[retention primary] log, {DAY1}: the check stored_object failed"
     assert mail.get_content().splitlines() == alert["text"].splitlines()
     assert "alerts.webhook_url failed: the server answered HTTP 503" in logs
-    assert TOKEN not in logs
+    failed = [tick.error.to_string() for tick in ticks if tick.status.value == "FAILURE"]
+    assert failed
+    assert all("answered HTTP 503" in error for error in failed)
+    assert TOKEN not in logs + "".join(failed)
     assert len(site.ids()) == 30
+
+
+def test_a_typo_in_the_file_alerts_with_its_line_and_is_closed_once_mended(site, postgres, hook):
+    def launch_and_wait():
+        before, deadline = len(hook.taken), time.monotonic() + 120
+        client.submit_job_execution("retention_catch_up")
+        while len(hook.taken) == before and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+    alerts = {"webhook_url": hook.url, "interval": "1s"}
+    site.configure(alerts=alerts, schedule={"enabled": False}).install_log(rows=1)
+    sound = site.file.read_text()
+    with dagster_ui(postgres, site.file) as ui:
+        client = DagsterGraphQLClient(LOOPBACK, int(ui.url.rpartition(":")[2]))
+        site.file.write_text(f"# a comment\ntimezon: UTC\n{sound}")
+        launch_and_wait()
+        site.file.write_text(sound)
+        launch_and_wait()
+
+    alert, closing = hook.taken
+    assert alert["kind"] == "run_failed"
+    assert "line 2: timezon: unknown key. Did you mean `timezone`?" in alert["detail"]
+    assert "memory" not in alert["text"]
+    assert (closing["kind"], closing["resolves"]) == ("resolved", alert["id"])

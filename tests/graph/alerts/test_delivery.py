@@ -52,14 +52,18 @@ def tls(tmp_path_factory):
 def test_a_channel_that_failed_is_retried_with_backoff_and_the_others_are_not(site, watcher, capfd):
     with Hook() as slack:
         site.configure(alerts={"slack_url": slack.url}).install_log()
+        watcher.tick("ledger")
+        watcher.wait(hours=7)
         slack.refusals += [500, 302, 429]
-        attempts = []
+        attempts, failed = [], []
         for _ in range(10):
             watcher.tick("ledger")
             attempts.append(len(slack.requests))
+            failed.append(watcher.failed)
             assert TOKEN not in watcher.said + json.dumps(watcher.cursors)
             watcher.wait(minutes=1)
     assert attempts == [1, 2, 2, 3, 3, 3, 3, 4, 4, 4]
+    assert failed == [True] * 7 + [False] * 3
     assert (len(watcher.hook.requests), len(slack.taken)) == (1, 1)
     logged = capfd.readouterr().err
     assert "alerts.slack_url failed: the server answered HTTP 500" in logged
@@ -175,3 +179,32 @@ def test_a_webhook_s_url_stays_out_of_debug_logs(hook, caplog):
     send(webhook_url=hook.url)
     assert len(hook.taken) == 1
     assert TOKEN not in caplog.text
+
+
+def test_a_closing_message_does_not_overtake_its_alert(hook):
+    outbox, channels = Outbox(), channels_of(AlertsConfig(webhook_url=hook.url))
+    now = datetime.now(UTC)
+    outbox.add(ALERT, channels)
+    hook.refusals.append(503)
+    outbox.deliver(channels, now, 60, float("inf"))
+    outbox.add(ALERT.closing(), channels)
+    for wait in (1, 60):
+        outbox.deliver(channels, now + timedelta(seconds=wait), 60, float("inf"))
+    assert [alert["kind"] for alert in hook.taken] == ["step_failed", "resolved"]
+
+
+def test_a_full_outbox_drops_other_alerts_before_an_edit(hook):
+    outbox, channels = Outbox(), channels_of(AlertsConfig(webhook_url=hook.url))
+    edit = ALERT.model_copy(update={"check": "edited_rows"})
+    for alert in (edit, *[ALERT] * MOST_WAITING):
+        outbox.add(alert, channels)
+    outbox.deliver(channels, datetime.now(UTC), 60, deadline=0)
+    assert [each.alert for each in outbox.parcels] == [edit, *[ALERT] * (MOST_WAITING - 1)]
+
+
+def test_the_sensors_describe_this_installation_and_no_secret(site, hook):
+    site.configure(alerts={"slack_url": hook.url, "grace": "2h", "pending_age": "3d"}).install_log()
+    runs, ledger = (sensor.description for sensor in alert_sensors(site.config, Names()))
+    assert "fails for `log`. Sends to Slack, repeats after 1 d" in runs
+    assert "no archive 2 h 15 min after its end, when a row is still pending after 3 d" in ledger
+    assert TOKEN not in runs + ledger

@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from retention_assets.alerts.muting import MOST_CLOSINGS
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
 from tests.support.tcp import Relay
 
@@ -53,6 +56,10 @@ def test_old_pending_rows_alert_though_no_run_works_on_their_day_again(site, wat
     watcher.wait(days=1)
     assert len(watcher.tick("ledger")) == 1
     site.sql("update log set state = 'done'")
+    watcher.wait(hours=2)
+    assert [alert["summary"] for alert in watcher.tick("ledger")] == [
+        "resolved: old rows are still pending"
+    ]
     watcher.wait(days=1)
     assert watcher.tick("ledger") == []
 
@@ -82,3 +89,46 @@ def test_each_vanished_row_is_told_once(site, watcher):
     assert (alert["day"], alert["found"]) == (str(DAY2), "at least 1 record is gone")
     watcher.wait(days=1)
     assert watcher.tick("ledger") == []
+
+
+@pytest.mark.parametrize("tried_first", [False, True])
+def test_a_backlog_is_quiet_until_it_is_late_and_closed_once_caught_up(site, watcher, tried_first):
+    site.install_log()
+    if tried_first:
+        site.archive(last=DAY1)
+    assert watcher.tick("ledger") == []
+    watcher.wait(hours=6)
+    assert watcher.tick("ledger") == []
+
+    watcher.wait(minutes=16)
+    (alert,) = watcher.tick("ledger")
+    assert alert["kind"] == "silence"
+
+    site.archive()
+    watcher.now = at(TODAY, 23)
+    (closing,) = watcher.tick("ledger")
+    assert (closing["kind"], closing["resolves"]) == ("resolved", alert["id"])
+    assert watcher.tick("ledger") == []
+
+
+def test_an_earlier_start_date_is_a_new_backlog(site, watcher):
+    site.configure(start_date=DAY3).install_log().archive()
+    watcher.now = at(TODAY, 7)
+    assert watcher.tick("ledger") == []
+    site.configure(start_date=DAY1)
+    assert watcher.tick("ledger") == []
+    watcher.wait(hours=7)
+    assert [alert["day_count"] for alert in watcher.tick("ledger")] == [2]
+
+
+def test_a_fault_that_comes_and_goes_stays_open_instead_of_flooding(site, watcher):
+    site.install_log().archive()
+    site.configure(alerts={"grace": "30d"})
+    kinds = []
+    for _ in range(MOST_CLOSINGS + 3):
+        for old, new in (("tb_log_archive_run", "away"), ("away", "tb_log_archive_run")):
+            site.sql(f"alter table {old} rename to {new}")
+            kinds += [alert["kind"] for alert in watcher.tick("ledger")]
+    assert kinds == ["ledger_unreadable", "resolved"] * MOST_CLOSINGS + ["ledger_unreadable"]
+    watcher.wait(days=1)
+    assert [alert["kind"] for alert in watcher.tick("ledger")] == ["resolved"]

@@ -144,3 +144,39 @@ def test_in_a_team_s_job_only_our_steps_alert_and_a_crash_is_not_quoted(
     assert (alert["kind"], alert["source"], alert["day"]) == ("run_failed", "log", str(DAY1))
     assert alert["detail"] == "The step retention_log_archive ended with RuntimeError."
     assert "hunter2" not in json.dumps(alert)
+
+
+def test_a_failed_check_is_closed_only_when_it_passes_on_that_day(site, graph, watcher):
+    site.install_log(rows=2, days=[DAY1, DAY2]).archive()
+    file = site.files(DAY2, kind="jsonl.gz")[0]
+    sound = file.read_bytes()
+    flip_byte(file)
+    assert not graph.materialize(DAY2, "log/purge").success
+    (alert,) = watcher.tick("run")
+
+    assert graph.materialize(DAY1, "log/archive", "log/purge").success
+    assert watcher.tick("run") == []
+
+    file.write_bytes(sound)
+    assert graph.materialize(DAY2, "log/archive", "log/purge").success
+    (closing,) = watcher.tick("run")
+    assert (closing["kind"], closing["resolves"]) == ("resolved", alert["id"])
+    assert (closing["day"], closing["check"]) == (str(DAY2), "stored_object")
+    assert watcher.tick("run") == []
+
+
+def test_an_error_is_closed_once_its_days_are_done_and_alerts_again_at_once(site, graph, watcher):
+    def fail(*days):
+        site.sql("alter table log rename to gone")
+        assert not any(graph.materialize(day, "log/archive").success for day in days)
+        site.sql("alter table gone rename to log")
+        return [alert["kind"] for alert in watcher.tick("run")]
+
+    site.install_log(rows=1)
+    assert fail(DAY1, DAY2) == ["step_failed"]
+    assert watcher.tick("run") == []
+    graph.materialize(DAY1, "log/archive")
+    assert watcher.tick("run") == []
+    graph.materialize(DAY2, "log/archive")
+    assert [(each["kind"], each["day_count"]) for each in watcher.tick("run")] == [("resolved", 2)]
+    assert fail(DAY3) == ["step_failed"]
