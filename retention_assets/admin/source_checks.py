@@ -15,9 +15,8 @@ from retention_assets.admin.findings import (
 from retention_assets.errors import RetentionError
 from retention_assets.ledger import audit, checkpoints, holds
 from retention_assets.ledger.registry import is_registered
-from retention_assets.postgres.catalog.hazards import find_hazards
+from retention_assets.postgres.catalog.hazards import find_hazards, publishing_deletes
 from retention_assets.postgres.catalog.overlap import require_apart
-from retention_assets.postgres.catalog.publications import publishing_deletes
 from retention_assets.postgres.catalog.relations import read_relation
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database
@@ -26,6 +25,7 @@ from retention_assets.postgres.records.survey import STRAY_LIMIT, count_orphans
 from retention_assets.purge.preflight import check_purger
 from retention_assets.run.services import Inspection, Services
 from retention_assets.run.strays import describe_strays
+from retention_assets.words import count
 
 
 def examine_source(
@@ -44,7 +44,9 @@ def examine_source(
         return list(findings_of(f"{name}: {topic}", examination, all_well))
 
     yield from run("indexes", checks.indexes, "the time column and each join have one")
-    yield from run("deletes", checks.hazards, "no foreign key, trigger or rule is in the way")
+    yield from run(
+        "deletes", checks.hazards, "no foreign key, trigger, rule or large object is in the way"
+    )
     yield from run("publications", checks.publications, "none passes the deletes on")
     yield from (readable := run("archiver", checks.reading, "may read every row"))
     if readable[0].level == "ok":
@@ -113,12 +115,12 @@ class _Checks:
             yield advice(subject, strays)
         with self.database.transaction("snapshot", reading(source)) as transaction:
             orphans = [(c, count_orphans(transaction, source, c)) for c in source.tables[1:]]
-        for child, count in orphans:
-            if count:
+        for child, orphaned in orphans:
+            if orphaned:
                 yield advice(
                     subject,
-                    f"{count:,} rows of {child.label} have no parent (we looked at up to "
-                    f"{STRAY_LIMIT:,}), so they are never archived or purged. Check the join.",
+                    f"{child.label} has {count(orphaned, 'row')} with no parent among its first "
+                    f"{STRAY_LIMIT:,}. Such rows are never archived or purged. Check the join.",
                 )
         with self.database.transaction("snapshot", reading(source)) as transaction:
             require_apart(transaction, source, self.day, self.inspection.neighbours)

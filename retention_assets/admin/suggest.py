@@ -12,8 +12,7 @@ from psycopg.sql import Identifier
 from retention_assets.days import day_of
 from retention_assets.errors import ConfigError
 from retention_assets.ledger import installation
-from retention_assets.postgres.catalog.foreign_keys import foreign_keys_to
-from retention_assets.postgres.catalog.relations import Relation, read_relation
+from retention_assets.postgres.catalog.relations import Relation, foreign_keys_to, read_relation
 from retention_assets.postgres.catalog.types import Types
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction

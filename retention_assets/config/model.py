@@ -121,6 +121,7 @@ class AlertsConfig(Section):
 class ChildConfig(Section):
     table: Text
     join: dict[Text, Text] = Field(min_length=1)
+    omit_columns: Names = ()
     children: dict[Text, "ChildConfig"] = Field(default_factory=dict)
 
 
@@ -134,6 +135,7 @@ class SourceConfig(Section):
     final_when: Text | None = None
     keep_days: KeepDays | None = None
     start_date: CalendarDay | None = None
+    omit_columns: Names = ()
     children: dict[Text, ChildConfig] = Field(default_factory=dict)
     allow_set_null: Names = ()
     allow_triggers: Names = ()

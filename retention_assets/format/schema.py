@@ -10,7 +10,7 @@ SCHEMA_VERSION = 1
 EXACT_FIELD = "$exact"
 """The side field of a rare record: PostgreSQL's text for values that JSON cannot tell apart."""
 
-Form = Literal["scalar", "array", "json", "jsonb", "text"]
+Form = Literal["scalar", "array", "json", "jsonb", "text", "money"]
 """How a column's values stand in a line. docs/format.md has the table."""
 
 
@@ -24,6 +24,8 @@ class Column(Frozen):
     form: Form
     not_null: bool
     generated: bool
+    verbatim_xml: bool = False
+    """It holds xml, written as stored. Format 1 dropped declarations and leading line breaks."""
 
 
 class TableSchema(Frozen):
@@ -34,6 +36,8 @@ class TableSchema(Frozen):
     columns: tuple[Column, ...]
     key: tuple[str, ...]
     join: dict[str, str]
+    omitted: tuple[str, ...] = ()
+    """The names in `omit_columns`. They are not in `columns`, and no line has their values."""
 
     @property
     def label(self) -> str:
@@ -66,6 +70,13 @@ class UserType(Frozen):
     extension: str | None = None
 
 
+class Money(Frozen):
+    """PostgreSQL stores money as a whole number, and only `lc_monetary` says what it counts."""
+
+    lc_monetary: str
+    fraction_digits: int
+
+
 class Definition(Frozen):
     """Everything that decides which rows a day has, and how they read."""
 
@@ -78,3 +89,5 @@ class Definition(Frozen):
     """The source's own table first, and each parent before its children."""
     types: tuple[UserType, ...]
     """Each after the types that it is built from."""
+    money: Money | None = None
+    """None if no column holds money, or if the database writes it in dollars, as `$1,234.50`."""

@@ -51,6 +51,7 @@ class Statements:
         self.window = _text(compose(_WINDOW, ledger=Identifier(ledger_schema), source=source.name))
         self._table = _text(source.root.sql)
         self._order = [_text(Identifier(name)) for name in source.order]
+        self._selected = _text(joined(_selected(source.root)))
         self._record = _text(self._columns(source.root))
         self._position = _text(joined(map(self._exact_text, source.order)))
         self._always = _text(
@@ -78,7 +79,7 @@ class Statements:
             cursor_purged=cursor_purged,
             position=self._position,
             columns=f", {self._record}" if whole else "",
-            inner="*" if whole else ", ".join(self._order),
+            inner=self._selected if whole else ", ".join(self._order),
             table=self._table,
             conditions=" and ".join([self._always, *conditions]),
             order=", ".join(order),
@@ -149,7 +150,7 @@ class Statements:
         return self._names[name]
 
     def _columns(self, table: Table) -> Composable:
-        columns = [compose("{alias}.*", alias=_alias(table))]
+        columns = [joined([_alias(table), name], ".") for name in _selected(table)]
         for child in self.source.children(table):
             key = joined(map(Identifier, child.schema.key))
             columns.append(
@@ -180,8 +181,17 @@ def _alias(table: Table) -> Composable:
     return Identifier(f"rows {table.position}")
 
 
+def _selected(table: Table) -> list[Composable]:
+    """Without `omit_columns`, `*` also takes a column that is added after we looked."""
+    if not table.omitted:
+        return [SQL("*")]
+    return [Identifier(column.name) for column in table.schema.columns]
+
+
 def _join(child: Table, parent: Composable) -> Composable:
     return all_of(
-        compose("{c}.{a} = {p}.{b}", c=_alias(child), a=Identifier(a), p=parent, b=Identifier(b))
+        child.equal(
+            a, joined([_alias(child), Identifier(a)], "."), joined([parent, Identifier(b)], ".")
+        )
         for a, b in child.schema.join.items()
     )

@@ -1,5 +1,6 @@
 """A configured source, joined with what the catalog says about it."""
 
+import re
 from dataclasses import dataclass
 from datetime import date
 
@@ -7,13 +8,25 @@ from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.config import SourceConfig
 from retention_assets.days import day_end, day_start
-from retention_assets.format.schema import Definition, TableSchema
+from retention_assets.format.schema import Column, Definition, TableSchema
 from retention_assets.postgres.compose import all_of, compose, joined
+from retention_assets.postgres.shapes import Shape
 from retention_assets.postgres.time_column import TimeColumn
 
 Keys = tuple[tuple[str, ...], ...]
 """Records' keys, as PostgreSQL's text."""
 MAX_SPARED = 10_000
+
+# LOCK TABLE needs a privilege on the whole table, and a query does not. But a query takes its
+# snapshot before its lock, so check that no TRUNCATE or rewrite has committed in between.
+_LOCK_BY_READING = """begin
+    perform from {tables} limit 0;
+    if exists (select from pg_class where oid = any({partition_oids}::oid[]) and relkind = 'r'
+               and relfilenode is distinct from pg_relation_filenode(oid)) then
+        raise serialization_failure using message = 'a table was truncated or rewritten';
+    end if;
+end"""
+_SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"((?:[^"]|"")+)"|([\w$]+)""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,11 @@ class Table:
     """Its own oid, and its partitions'."""
     base_types: dict[str, str]
     """For each column of a built-in scalar type, that type's name, seen through domains."""
+    shapes: dict[str, Shape]
+    equals: dict[str, Composable]
+    """For each column, its type's own equality operator, with its schema."""
+    omitted: tuple[Column, ...]
+    """The columns in `omit_columns`, which `schema.columns` leaves out."""
     indexed: frozenset[str]
     """The columns that lead an index which we can use: for ranges, or in a child for the join."""
     unique: tuple[frozenset[str], ...]
@@ -45,9 +63,13 @@ class Table:
     def joins_parent(self) -> Composable:
         """True for a row `c` of this child and the row `p` that it belongs to."""
         return all_of(
-            compose("c.{own} = p.{theirs}", own=Identifier(own), theirs=Identifier(theirs))
+            self.equal(own, Identifier("c", own), Identifier("p", theirs))
             for own, theirs in self.schema.join.items()
         )
+
+    def equal(self, column: str, left: Composable, right: Composable) -> Composable:
+        """Compares values of a column. A bare `=` could resolve to another type's operator."""
+        return joined([left, self.equals[column], right], " ")
 
     def is_unique(self, columns: set[str]) -> bool:
         return any(key <= columns for key in self.unique)
@@ -63,6 +85,8 @@ class Source:
     definition: Definition
     search_path: tuple[str, ...]
     """Fixed, so that rules and rendered values do not depend on the role."""
+    operator_schemas: dict[str, str]
+    """The schemas whose operators compare our columns, each with one such column."""
     type_oids: tuple[int, ...]
     spared: Keys = ()
     """Records that count as pending, even if they have finished."""
@@ -111,7 +135,21 @@ class Source:
 
     def lock(self, mode: str) -> Composable:
         tables = joined(table.sql for table in self.tables)
+        if mode == "access share" and any(table.omitted for table in self.tables):
+            # Each table gets an alias, since tables in two schemas can share a name.
+            tables = joined(
+                compose("{t} t{n}", t=t.sql, n=SQL(str(t.position))) for t in self.tables
+            )
+            oids = [oid for table in self.tables for oid in table.partition_oids]
+            body = compose(_LOCK_BY_READING, tables=tables, partition_oids=oids)
+            return compose("do {body}", body=body.as_string())
         return compose("lock table {tables} in {mode} mode", tables=tables, mode=SQL(mode))
+
+
+def names_in(*texts: str | None) -> set[str]:
+    """Every word in a user's SQL that could name a column."""
+    tokens = (token for text in texts for token in _SQL_TOKEN.findall(text or ""))
+    return {quoted.replace('""', '"') or bare.lower() for quoted, bare in tokens}
 
 
 def rule(text: str | None) -> Composable:

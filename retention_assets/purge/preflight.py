@@ -8,6 +8,7 @@ from psycopg.sql import SQL
 from retention_assets.errors import ConfigError, Refused
 from retention_assets.ledger.audit import check_audit_sql
 from retention_assets.postgres.catalog.hazards import find_hazards
+from retention_assets.postgres.catalog.refusals import require_operators
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import database_id
 from retention_assets.postgres.records.snapshot import reading
@@ -41,6 +42,7 @@ def check_purger(services: Services, inspection: Inspection) -> None:
     with services.purger.transaction("delete", reading(source)) as transaction:
         if database_id(transaction) != inspection.identity.database:
             raise ConfigError("database.purge_url must lead to the same database as database.url.")
+        require_operators(transaction, source)
         transaction.raw(compose("explain {delete}", delete=deleting(source, SQL("false"))))
 
 

@@ -39,7 +39,7 @@ def live_destination(
                 notes.append(f"{archived.label} is no longer a child, so its rows are left out.")
                 continue
             tables[archived.namespace, archived.name] = targets[table.position]
-            notes += _differences(archived, table.schema)
+            notes += _differences(archived, table)
     return Destination(tables, types, source.search_path, tuple(dict.fromkeys(notes)), live=True)
 
 
@@ -56,7 +56,7 @@ def _target(transaction: Transaction, table: Table) -> Target:
             is_json=column.form in ("json", "jsonb"),
             generated=column.generated,
         )
-        for column in table.schema.columns
+        for column in (*table.schema.columns, *table.omitted)
     }
     triggers = transaction.value(compose(_TRIGGERS, partition_oids=list(table.partition_oids)))
     return Target(table.sql, table.label, slots, table.schema.key, tuple(triggers))
@@ -84,8 +84,9 @@ def _require_same_records(source: Source, then: Definition) -> None:
         )
 
 
-def _differences(archived: TableSchema, live: TableSchema) -> list[str]:
-    now = {column.name: column for column in live.columns}
+def _differences(archived: TableSchema, live: Table) -> list[str]:
+    columns = (*live.schema.columns, *live.omitted)
+    now = {column.name: column for column in columns if column.name not in archived.omitted}
     notes = []
     for column in archived.columns:
         subject, current = f"{live.label}.{column.name}", now.pop(column.name, None)

@@ -25,6 +25,13 @@ class Plan:
     def manifests(self) -> list[Manifest]:
         return [revision.manifest for revision in self.revisions]
 
+    @property
+    def current(self) -> list[Manifest]:
+        """Without the revisions that were replaced before any purge."""
+        newest = {revision.key.day: revision.key for revision in reversed(self.revisions)}
+        wanted = self.purged | set(newest.values())
+        return [revision.manifest for revision in self.revisions if revision.key in wanted]
+
     def only(self, day: date, number: int) -> "Plan":
         keys = [revision.key for revision in self.revisions]
         if any(key.day != day for key in keys):

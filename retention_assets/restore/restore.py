@@ -24,6 +24,7 @@ from retention_assets.restore.create import Copies
 from retention_assets.restore.destination import Destination, exclusively
 from retention_assets.restore.live import live_destination
 from retention_assets.restore.load import KeyTaken, Loader
+from retention_assets.restore.omitted import omission_notes, require_defaults
 from retention_assets.restore.plan import Plan, plan_restore
 from retention_assets.run.services import Services
 from retention_assets.run.step import with_retries
@@ -77,7 +78,8 @@ def restore(
             destination = copies.prepare(plan.manifests, names, unique=choice != ReusedKeys.ALL)
         else:
             plan, destination = _hold(services, source, first, last, skip_damaged)
-        for note in destination.notes:
+        notes = (*destination.notes, *omission_notes(plan.current, live=destination.live))
+        for note in notes:
             log.warning("%s: %s", source, note)
         inserted = Counter(dict.fromkeys((t.label for t in destination.tables.values()), 0))
         for n, revision in enumerate(r for r in plan.revisions if r.manifest.record_count):
@@ -86,7 +88,7 @@ def restore(
             inserted.update(_load(services, destination, revision, guarded=guarded, empty=empty))
     passed_over = dict(_archived(destination, plan.manifests) - inserted)
     seconds = time.monotonic() - began
-    return Restored(dict(inserted), passed_over, destination.notes, plan.losses, seconds)
+    return Restored(dict(inserted), passed_over, notes, plan.losses, seconds)
 
 
 def _hold(
@@ -101,7 +103,9 @@ def _hold(
     while True:
         before = listing()
         plan = plan_restore(services, source, [(first, last)], skip_damaged)
-        live = live_destination(services.database, services.inspect(source).source, plan.manifests)
+        inspected = services.inspect(source).source
+        live = live_destination(services.database, inspected, plan.manifests)
+        require_defaults(services.database, inspected, plan.current)
         days = [revision.key.day for revision in plan.revisions]
         add_hold(services, source, min(days), max(days), HOLD_REASON)
         # Otherwise a run may have purged a newer version of a record than the one we would load.

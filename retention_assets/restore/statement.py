@@ -136,6 +136,11 @@ class Statement:
         """The type to parse a field as, and the value for the slot."""
         same = column.type in slot.same_as
         kind = slot.type if same else self._destination.types.of(column)
+        if column.form == "money":  # the line has the amount, and `$exact` the stored number
+            exact = compose("(r.exact ->> {name})::{kind}", name=column.name, kind=kind)
+            kind, value = SQL("json"), exact if same else compose("{v} #>> '{{}}'", v=value)
+        elif column.verbatim_xml and not same:  # printing it as xml would drop its declaration
+            kind = SQL("text[]" if column.form == "array" else "text")
         if column.form in ("json", "jsonb"):  # a domain might not take what `$exact` overrides
             kind = SQL(column.form)
         if column.form in ("json", "jsonb", "array"):

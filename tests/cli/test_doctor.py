@@ -74,7 +74,7 @@ def test_advice_alone_passes_and_its_indexes_can_be_pasted(site, monkeypatch):
         "Subscribers of everything will delete",
         "1 rows of log have a NULL at",
         "1 rows of log lie before start_date",
-        "2 rows of part have no parent",
+        "part has 2 rows with no parent",
     )
     unset = "alerts.webhook_url: .*SOME_HOOK is not set"
     assert_lines(advice, unset, "log has no index", "part has no index", "note has no", *others)

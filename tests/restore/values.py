@@ -58,6 +58,7 @@ VALUES = {
     "jsonpath": ['$.a[*] ? (@ > "x")'],
     "pg_lsn": ["16/B374D848"],
     "regclass": ["pg_class", "log"],
+    "xml": ["", "a &amp; b", "<!DOCTYPE a><a/>"],
     "int2vector": ["", "1 2"],
     "json": [
         *_DOCUMENTS,

@@ -1,10 +1,16 @@
 """Purges DAY1 of tables whose rows say, in a column `due`, whether they must go."""
 
 import json
+import uuid
 from collections import defaultdict
+from dataclasses import astuple
 
 from psycopg import sql
+from psycopg.conninfo import make_conninfo
+from typer.testing import CliRunner
 
+from retention_assets.admin.grants import Roles, grants_script
+from retention_assets.cli.main import app
 from retention_assets.ledger.installation import install
 from retention_assets.postgres.database import Transaction
 from retention_assets.run.outcomes import Failed, Purged
@@ -115,3 +121,25 @@ class Tables:
         message = str(only(outcomes, Failed)[0].error)
         assert all(word in message for word in words), message
         return message
+
+    def assert_doctor_says(self, *words):
+        """`retention doctor` fails, with these words in one line."""
+        result = CliRunner().invoke(app, ["doctor", "--config", str(self.site.file)])
+        lines = result.output.splitlines()
+        assert result.exit_code, result.output
+        assert any(all(word in line for word in words) for line in lines), result.output
+
+    def use_printed_roles(self):
+        """Run as the roles of `setup --grants`, with nothing more. Returns them."""
+        site, suffix = self.site, uuid.uuid4().hex
+        roles = Roles(*(f"{name}_{suffix}" for name in ("app", "archiver", "purger")))
+        with site.services() as services:
+            site.sql(grants_script(services.database, services.config, roles))
+        for role in astuple(roles):
+            site.sql(f"alter role {role} password 'open'")
+        urls = {"url": self.url_of(roles.archiver), "purge_url": self.url_of(roles.purger)}
+        site.configure(database=urls)
+        return roles
+
+    def url_of(self, role):
+        return make_conninfo(self.site.url, user=role, password="open")

@@ -1,12 +1,13 @@
-"""What in the schema would make a DELETE do more, or less, than remove the rows that it names."""
+"""What a DELETE would do besides removing its rows: cascades, triggers, lost large objects."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from retention_assets.postgres.catalog.foreign_keys import ForeignKey, foreign_keys_to
-from retention_assets.postgres.catalog.relations import read_relation
-from retention_assets.postgres.compose import compose
-from retention_assets.postgres.database import Transaction
+from psycopg.sql import SQL, Composable, Identifier
+
+from retention_assets.postgres.catalog.relations import ForeignKey, foreign_keys_to, read_relation
+from retention_assets.postgres.compose import compose, joined
+from retention_assets.postgres.database import Transaction, settings, use_search_path
 from retention_assets.postgres.source import Source, Table
 
 MAX_UNINDEXED_REFERRER_BYTES = 2**20
@@ -19,6 +20,22 @@ where tgrelid = any({partition_oids}::oid[]) and (not tgisinternal or tgconstrai
 union all
 select 'rule', rulename from pg_rewrite
 where ev_class = {oid} and ev_type = '4' and ev_enabled <> 'D'"""
+
+# A publication lists either a partitioned table or its partitions.
+_PUBLISHING_DELETES = """
+select distinct pubname from pg_publication join pg_publication_tables t using (pubname)
+join pg_namespace n on n.nspname = t.schemaname
+join pg_class c on (c.relnamespace, c.relname) = (n.oid, t.tablename)
+where pubdelete
+  and c.oid = any({partition_oids}::oid[]
+                  || array(select relid::oid from pg_partition_ancestors({oid})))
+order by pubname"""
+
+_IS_LARGE_OBJECT = "exists (select from pg_largeobject_metadata large where large.oid = {v})"
+# The first test spares the scan in a database that has no large object at all.
+_ANY_LARGE_OBJECT = """
+select case when exists (select from pg_largeobject_metadata)
+            then exists (select from ({rows}) r where {refers}) end"""
 
 
 @dataclass(frozen=True)
@@ -42,11 +59,18 @@ def find_hazards(transaction: Transaction, source: Source) -> list[Hazard]:
         ):
             problem = f"The {hook.kind} {hook.name} on {table.label} acts on DELETE."
             if hook.kind == "rule":
-                found.append(Hazard(problem, "Drop it, since it rewrites our statement."))
+                found.append(Hazard(problem, "Drop it, since it rewrites the purge's DELETE."))
             elif hook.name not in source.config.allow_triggers:
                 fix = f"If it destroys nothing, list it in sources.{source.name}.allow_triggers."
                 found.append(Hazard(problem, fix))
+        found += _of_large_objects(transaction, source, table)
     return found
+
+
+def publishing_deletes(transaction: Transaction, table: Table) -> list[str]:
+    """The publications that would repeat a purge on their subscribers."""
+    query = compose(_PUBLISHING_DELETES, partition_oids=list(table.partition_oids), oid=table.oid)
+    return [row.pubname for row in transaction.rows(query)]
 
 
 def refers_to_itself(transaction: Transaction, source: Source) -> bool:
@@ -56,6 +80,34 @@ def refers_to_itself(transaction: Transaction, source: Source) -> bool:
         key.referrer in source.root.partition_oids
         for key in foreign_keys_to(transaction, partition_oids)
     )
+
+
+def _of_large_objects(transaction: Transaction, source: Source, table: Table) -> Iterator[Hazard]:
+    """The archive has only a large object's number. `vacuumlo` destroys one that no row names."""
+    for name, shape in table.shapes.items():
+        if not shape.holds("oid"):
+            continue
+        refers = shape.any_value(Identifier("r", name), "oid", _IS_LARGE_OBJECT)
+        transaction.prepend(*settings(timezone="UTC"), use_search_path(source.search_path))
+        if transaction.value(compose(_ANY_LARGE_OBJECT, rows=_rows(source, table), refers=refers)):
+            yield Hazard(
+                f"The column {table.label}.{name} refers to large objects. The archive has only "
+                "their numbers, so their content would be lost.",
+                f"Store the content as bytea, leave those rows out with sources.{source.name}."
+                "where or, if the content may be lost, list the column in omit_columns.",
+            )
+
+
+def _rows(source: Source, table: Table) -> Composable:
+    """A query for the rows of a table that belong to the source, on any day."""
+    columns = joined(Identifier(column.name) for column in table.schema.columns)
+    alias, condition = "", source.scope
+    if table.parent is not None:
+        parents = _rows(source, source.tables[table.parent])
+        query = "exists (select from ({parents}) p where {join})"
+        alias, condition = "c", compose(query, parents=parents, join=table.joins_parent)
+    query = "select {columns} from {table} {alias} where {condition}"
+    return compose(query, columns=columns, table=table.sql, alias=SQL(alias), condition=condition)
 
 
 def _of_foreign_key(
@@ -69,12 +121,12 @@ def _of_foreign_key(
         for child in source.children(table)
     )
     if key.cascades and not followed:
-        # A table stands in a source only once.
-        taken = any(key.referrer in other.partition_oids for other in source.tables)
+        # A table that is in the source already cannot be added as another child.
+        in_source = any(key.referrer in other.partition_oids for other in source.tables)
         yield Hazard(
             f"{subject} cascades from {table.label} into rows that are not archived.",
             "Drop its ON DELETE CASCADE."
-            if taken
+            if in_source
             else f"Configure {referrer.name} as a child with that join, or drop ON DELETE CASCADE.",
         )
     if key.overwrites and not followed and key.name not in source.config.allow_set_null:

@@ -56,7 +56,10 @@ def _tables(transaction: Transaction, config: Config, name: str) -> list[tuple[s
 def require_apart(
     transaction: Transaction, source: Source, day: date, neighbours: dict[str, str | None]
 ) -> None:
-    """Look at a day's rows for what the catalog cannot rule out. `neighbours` has their scopes."""
+    """Refuse a day in which a row belongs to two sources, or a child row to two parents.
+
+    `neighbours` has the `where` of each other source on the same table.
+    """
     for other, scope in neighbours.items():
         both = all_of([source.of_day(day), rule(scope)])
         if transaction.value(
@@ -77,7 +80,8 @@ def require_apart(
             rows=rows_of(parent),
             parent=parent.sql,
             twins=all_of(
-                compose("twin.{a} = p.{b}", a=Identifier(c), b=alias(parent, c)) for c in columns
+                parent.equal(c, Identifier("twin", c), compose("p.{it}", it=alias(parent, c)))
+                for c in columns
             ),
             child=child.sql,
             join=link.condition,

@@ -1,23 +1,29 @@
 """Refuses by name the tables, keys, joins and rules that cannot be archived safely."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import psycopg
-from psycopg.sql import SQL
+from psycopg.sql import SQL, Identifier
 
 from retention_assets.config import SourceConfig
-from retention_assets.errors import ConfigError
+from retention_assets.errors import ConfigError, Refused
 from retention_assets.format.schema import EXACT_FIELD
-from retention_assets.postgres.catalog.relations import Attribute, Relation
+from retention_assets.postgres.catalog.relations import (
+    Attribute,
+    Relation,
+    foreign_keys_to,
+    generated_from,
+)
+from retention_assets.postgres.catalog.types import Operator
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.source import Source, Table, rule
 
 MAX_UNINDEXED_CHILD_BYTES = 64 * 2**20
-"""A child with no index on its join is scanned once per block, which only a small one can bear."""
+"""A child with no index on its join is scanned once per block, so it must be small."""
 _DEFAULT_COLLATION = 100
-_EQUAL_ALIKE = ({"int2", "int4", "int8", "numeric"}, {"text", "varchar"})
+_SAME_EQUALITY = ({"int2", "int4", "int8", "numeric"}, {"text", "varchar"})
 _BAD_RULE = (
     psycopg.ProgrammingError,
     psycopg.DataError,
@@ -27,55 +33,103 @@ _BAD_RULE = (
 
 
 @dataclass(frozen=True)
-class Member:
+class ConfiguredTable:
     """A configured table, as the catalog has it."""
 
     path: str
     parent: int | None
     join: dict[str, str]
+    omit_columns: tuple[str, ...]
     relation: Relation
 
+    @property
+    def archived(self) -> list[Attribute]:
+        return [c for c in self.relation.columns if c.name not in self.omit_columns]
 
-def check_member(source: str, member: Member, members: list[Member]) -> None:
-    relation = member.relation
+    @property
+    def omitted(self) -> list[Attribute]:
+        return [c for c in self.relation.columns if c.name in self.omit_columns]
+
+
+def check_table(source: str, table: ConfiguredTable, tables: list[ConfiguredTable]) -> None:
+    relation = table.relation
     subject = f"sources.{source}: {relation.name}"
     if relation.unsupported:
         raise ConfigError(
-            f"{subject} is {relation.unsupported}, whose rows we cannot tell apart safely. "
-            "Name a plain or natively partitioned table."
+            f"{subject} is {relation.unsupported}, so a purge could not prove which rows it "
+            "deletes. Name a plain or natively partitioned heap table."
         )
-    if sum(relation.oid in other.relation.partition_oids for other in members) > 1:
-        raise ConfigError(f"{subject} stands in this source twice. Name each table once.")
-    if EXACT_FIELD in (column.name for column in relation.columns):
-        raise ConfigError(f"{subject} has a column named {EXACT_FIELD}, which archives reserve.")
-    if member.parent is None:
+    if sum(relation.oid in other.relation.partition_oids for other in tables) > 1:
+        raise ConfigError(f"{subject} is in this source twice. Name each table once.")
+    require_columns(source, relation, table.omit_columns)
+    if EXACT_FIELD in (column.name for column in table.archived):
+        raise ConfigError(
+            f"{subject} has a column named {EXACT_FIELD}, which archives reserve. "
+            "Rename it, or list it in omit_columns."
+        )
+    if table.parent is None:
         return
-    parent = members[member.parent].relation
-    require_columns(source, relation, member.join)
-    require_columns(source, parent, member.join.values())
-    for own, theirs in member.join.items():
-        if not _compare_alike(relation.column(own), parent.column(theirs)):
+    parent = tables[table.parent].relation
+    require_columns(source, relation, table.join)
+    require_columns(source, parent, table.join.values())
+    for own, theirs in table.join.items():
+        if not _collations_agree(relation.column(own), parent.column(theirs)):
             raise ConfigError(
                 f"{subject}.{own} and {parent.name}.{theirs} have collations that disagree on "
                 "which values are equal. Give both the same collation, or join on other columns."
             )
-    field = member.path.rpartition(".")[2]
+    field = table.path.rpartition(".")[2]
     if field in (EXACT_FIELD, *(column.name for column in parent.columns)):
         raise ConfigError(
             f"sources.{source}: the child name {field} is also a column of {parent.name}. "
             "Rename the child."
         )
-    if relation.searchable.isdisjoint(member.join) and relation.bytes > MAX_UNINDEXED_CHILD_BYTES:
+    if relation.searchable.isdisjoint(table.join) and relation.bytes > MAX_UNINDEXED_CHILD_BYTES:
         raise ConfigError(
             f"{subject} is too large to join without an index. "
-            f"Run: {relation.create_index(list(member.join))}"
+            f"Run: {relation.create_index(list(table.join))}"
         )
 
 
-def _compare_alike(one: Attribute, other: Attribute) -> bool:
+def check_omitted(
+    transaction: Transaction, source: str, table: ConfiguredTable, needed: Mapping[str, str]
+) -> None:
+    """`needed` has the columns that an archive cannot do without, and what each of them is."""
+    if not table.omit_columns:
+        return
+    subject = f"sources.{source}: {table.relation.name}"
+    for name in table.omit_columns:
+        if name in needed:
+            raise ConfigError(
+                f"{subject}.{name} is {needed[name]}, so the archive needs it. "
+                "Take it out of omit_columns."
+            )
+    for generated, name in generated_from(transaction, table.relation):
+        if name in table.omit_columns and generated not in table.omit_columns:
+            raise ConfigError(
+                f"{subject}.{generated} is generated from the omitted column {name}, and could "
+                f"reveal it. List {generated} in omit_columns too, or take {name} out."
+            )
+
+
+def require_operators(transaction: Transaction, source: Source) -> None:
+    """PostgreSQL skips a schema that the role may not use, and compares citext as text, say."""
+    for schema, column in source.operator_schemas.items():
+        query = "select current_user where not has_schema_privilege({schema}, 'usage')"
+        if role := transaction.value(compose(query, schema=schema)):
+            grant = compose(
+                "GRANT USAGE ON SCHEMA {s} TO {r};", s=Identifier(schema), r=Identifier(role)
+            )
+            raise Refused(
+                f"The operators that compare {column} are in the schema {schema}, which the role "
+                f"{role} may not use. Run: {grant.as_string()}"
+            )
+
+
+def _collations_agree(one: Attribute, other: Attribute) -> bool:
     """The default collation gives way to any other, which is harmless if both compare bytes."""
     collations = {one.collation, other.collation} - {0}
-    if one.loose or other.loose:
+    if one.nondeterministic or other.nondeterministic:
         return len(collations) == 1
     return len(collations - {_DEFAULT_COLLATION}) <= 1
 
@@ -106,7 +160,10 @@ def checked_key(source: str, root: Relation, settings: SourceConfig) -> tuple[st
     return key
 
 
-def check_join(transaction: Transaction, source: Source, child: Table) -> None:
+def check_join(
+    transaction: Transaction, source: Source, child: Table, operators: Mapping[str, Operator]
+) -> None:
+    """`operators` has the equality of each of the child's columns."""
     parent = source.tables[child.parent or 0]
 
     def refusal(cause: object) -> ConfigError:
@@ -131,8 +188,19 @@ def check_join(transaction: Transaction, source: Source, child: Table) -> None:
         types = {
             t.base_types[c] or t.schema.column(c).type for t, c in ((child, own), (parent, theirs))
         }
-        if len(types) > 1 and not any(types <= alike for alike in _EQUAL_ALIKE):
+        if len(types) > 1 and not any(types <= alike for alike in _SAME_EQUALITY):
             raise refusal(f"{' and '.join(sorted(types))} may disagree on which values are equal")
+    for key in foreign_keys_to(transaction, parent.partition_oids):
+        if key.referrer not in child.partition_oids:
+            continue
+        for own, _ in child.schema.join.items() & key.join.items():
+            if key.operators[own] != operators[own]:
+                raise ConfigError(
+                    f"sources.{source.name}: the foreign key {key.name} compares "
+                    f"{child.label}.{own} with the operator {'.'.join(key.operators[own])}, and "
+                    f"its type with {'.'.join(operators[own])}, so the join could miss children. "
+                    "Join on other columns, or use the default operator class in the index."
+                )
 
 
 def check_rule(transaction: Transaction, source: Source, setting: str, text: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Facts about one table, from PostgreSQL's catalog."""
+"""What the catalog says about one table: its columns, indexes, storage and foreign keys."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from psycopg.sql import Composable, Identifier
 
 from retention_assets.errors import ConfigError
+from retention_assets.postgres.catalog.types import Operator
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
 
@@ -24,7 +25,13 @@ where c.relkind in ('r', 'p') and lower(c.relname) = lower({name}) limit 1"""
 
 _RELATION = """
 select n.nspname, c.relname, c.relkind, t.partition_oids, t.leaves, t.has_foreign, t.bytes,
-       c.relkind = 'r' and exists (select from pg_inherits where inhparent = c.oid) as inherited
+       c.relkind = 'r' and exists (select from pg_inherits where inhparent = c.oid) as inherited,
+       (select array[m.relname::text, a.amname::text]
+        from pg_class m join pg_am a on a.oid = m.relam
+        where m.oid = any(t.leaves) and a.amname <> 'heap' order by 1 limit 1) as not_heap,
+       array(select s.nspname || '.' || r.relname
+             from pg_class r join pg_namespace s on s.oid = r.relnamespace
+             where r.relname in ('pg_dist_partition', 'hypertable')) as extension_catalogs
 from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
     select array_agg(m.oid order by m.oid) as partition_oids,
            coalesce(array_agg(m.oid) filter (where m.relkind = 'r'), '{{}}') as leaves,
@@ -33,10 +40,27 @@ from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
     where m.oid = any(c.oid || array(select relid::oid from pg_partition_tree(c.oid)))) t
 where c.oid = {oid}"""
 
+# These extensions keep a table's rows elsewhere, and list such tables in a catalog of their own.
+_MANAGED = {
+    "pg_catalog.pg_dist_partition": (
+        "distributed by Citus",
+        "select 1 from pg_dist_partition where logicalrelid::oid = any({oids}::oid[])",
+    ),
+    "_timescaledb_catalog.hypertable": (
+        "a TimescaleDB hypertable, or a chunk of one",
+        """select 1 from _timescaledb_catalog.hypertable h
+           join pg_namespace n on n.nspname = h.schema_name
+           join pg_class c on (c.relnamespace, c.relname) = (n.oid, h.table_name)
+           where c.oid = any({oids}::oid[] || array(
+               select inhparent from pg_inherits where inhrelid = any({oids}::oid[])))""",
+    ),
+}
+
 _COLUMNS = """
 select attname as name, atttypid as type_oid, format_type(atttypid, atttypmod) as type,
        attcollation as collation,
-       (select not collisdeterministic from pg_collation where oid = attcollation) as loose,
+       (select not collisdeterministic from pg_collation where oid = attcollation)
+           as nondeterministic,
        attgenerated <> '' as generated, attnotnull and not exists (
            select from pg_constraint where conrelid = attrelid and conkey = array[attnum]
            and contype = 'n' and not convalidated) as not_null
@@ -53,6 +77,36 @@ select i.indrelid as owner, i.indisprimary as is_primary, i.indisunique as is_un
 from pg_index i join pg_class c on c.oid = i.indexrelid join pg_am m on m.oid = c.relam
 where i.indrelid = any({partition_oids}::oid[]) and i.indisvalid"""
 
+# A key on or to a partitioned table is repeated for each partition. This takes the topmost.
+_FOREIGN_KEYS = """
+select k.conname as name, k.conrelid as referrer,
+       k.confdeltype = 'c' as cascades, k.confdeltype in ('n', 'd') as overwrites,
+       array(select array[own.attname::text, theirs.attname::text]
+             from unnest(k.conkey, k.confkey) with ordinality pair (own, theirs, place)
+             join pg_attribute own on (own.attrelid, own.attnum) = (k.conrelid, pair.own)
+             join pg_attribute theirs
+               on (theirs.attrelid, theirs.attnum) = (k.confrelid, pair.theirs)
+             order by pair.place) as pairs,
+       array(select array[n.nspname::text, o.oprname::text]
+             from unnest(k.conpfeqop) with ordinality used (oid, place)
+             join pg_operator o using (oid) join pg_namespace n on n.oid = o.oprnamespace
+             order by used.place) as operators
+from pg_constraint k left join pg_constraint parent on parent.oid = k.conparentid
+where k.contype = 'f' and k.confrelid = any({partition_oids}::oid[])
+  and (parent.confrelid = any({partition_oids}::oid[])) is not true
+order by k.conname"""
+
+# The dependency belongs to the column before PostgreSQL 15, and to its expression since.
+_GENERATED_FROM = """
+select distinct g.attname as generated, input.attname as input
+from pg_attribute g join pg_attrdef e on (e.adrelid, e.adnum) = (g.attrelid, g.attnum)
+join pg_depend d on (d.classid, d.objid, d.objsubid) in (
+    ('pg_attrdef'::regclass, e.oid, 0), ('pg_class'::regclass, g.attrelid, g.attnum))
+join pg_attribute input on (input.attrelid, input.attnum) = (d.refobjid, d.refobjsubid)
+where g.attrelid = any({partition_oids}::oid[]) and g.attgenerated <> ''
+  and d.refclassid = 'pg_class'::regclass and d.refobjid = g.attrelid and input.attnum <> g.attnum
+order by 1, 2"""
+
 
 @dataclass(frozen=True)
 class Attribute:
@@ -62,8 +116,8 @@ class Attribute:
     type: str
     type_oid: int
     collation: int
-    loose: bool | None
-    """Whether its collation, if it has one, takes different bytes for equal."""
+    nondeterministic: bool | None
+    """Whether its collation, if it has one, lets different strings be equal."""
     generated: bool
     not_null: bool
 
@@ -77,7 +131,7 @@ class Relation:
     """Its own oid, and its partitions'."""
     bytes: int
     unsupported: str | None
-    """What kind of relation it is, if not a plain or natively partitioned table."""
+    """What it is, if not a plain or natively partitioned heap table. It follows the word "is"."""
     columns: list[Attribute]
     primary_key: tuple[str, ...]
     unique: tuple[frozenset[str], ...]
@@ -98,6 +152,20 @@ class Relation:
         # PostgreSQL cannot build a partitioned table's index concurrently.
         how = "CONCURRENTLY " if len(self.partition_oids) == 1 else ""
         return f"CREATE INDEX {how}ON {self.sql.as_string()} ({names});"
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    name: str
+    referrer: int
+    """The oid of the table that has the key."""
+    join: dict[str, str]
+    """Each of its columns, and the one that it refers to."""
+    operators: dict[str, Operator]
+    """The operator that compares each of its columns."""
+    cascades: bool
+    overwrites: bool
+    """ON DELETE SET NULL, or SET DEFAULT."""
 
 
 def schema_exists(transaction: Transaction, name: str) -> bool:
@@ -137,7 +205,7 @@ def read_relation(transaction: Transaction, oid: int) -> Relation:
         name=facts.relname,
         partition_oids=tuple(facts.partition_oids),
         bytes=facts.bytes or 0,
-        unsupported=_unsupported(facts),
+        unsupported=_unsupported(transaction, facts),
         columns=columns,
         primary_key=next((tuple(index.columns) for index in own if index.is_primary), ()),
         unique=tuple(frozenset(index.columns) for index in own if index.is_unique),
@@ -146,14 +214,39 @@ def read_relation(transaction: Transaction, oid: int) -> Relation:
     )
 
 
+def foreign_keys_to(transaction: Transaction, partition_oids: tuple[int, ...]) -> list[ForeignKey]:
+    found = []
+    for key in transaction.rows(compose(_FOREIGN_KEYS, partition_oids=list(partition_oids))):
+        join = dict(key.pairs)
+        pairs = zip(key.pairs, key.operators, strict=True)
+        operators = {own: Operator(*operator) for (own, _), operator in pairs}
+        found.append(
+            ForeignKey(key.name, key.referrer, join, operators, key.cascades, key.overwrites)
+        )
+    return found
+
+
+def generated_from(transaction: Transaction, relation: Relation) -> list[tuple[str, str]]:
+    """Pairs of a generated column and a column that it is computed from."""
+    return transaction.rows(compose(_GENERATED_FROM, partition_oids=list(relation.partition_oids)))
+
+
 def _finds_a_value(index: Any) -> bool:
     not_null = index.predicate.replace('"', "") == f"({index.columns[0]} IS NOT NULL)"
     return index.method in ("btree", "hash") and (index.whole or not_null)
 
 
-def _unsupported(facts: Any) -> str | None:
+def _unsupported(transaction: Transaction, facts: Any) -> str | None:
     if facts.relkind in ("v", "m"):
         return "a view"
     if facts.has_foreign:
         return "a foreign table, or has one as a partition"
+    for catalog, (what, query) in _MANAGED.items():
+        installed = catalog in facts.extension_catalogs
+        if installed and transaction.value(compose(query, oids=facts.partition_oids)):
+            return what
+    if facts.not_heap:
+        table, method = facts.not_heap
+        where = "" if table == facts.relname else f" in its partition {table}"
+        return f"stored by the access method {method}{where}"
     return "a parent by table inheritance" if facts.inherited else None

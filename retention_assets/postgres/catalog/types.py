@@ -1,13 +1,14 @@
 """The types that a source's columns use: how each is written, and how to create it again."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from psycopg.sql import SQL
 
-from retention_assets.format.schema import Form, UserType
+from retention_assets.format.schema import Form, Money, UserType
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
+from retention_assets.postgres.shapes import Shape
 
 TYPE_NAME_SETTINGS = (
     SQL("set local search_path = pg_catalog"),
@@ -29,6 +30,19 @@ select t.oid, n.nspname, t.typname, t.typtype, t.typbasetype,
        array(select array[attname::text, format_type(atttypid, atttypmod)] from pg_attribute
              where attrelid = t.typrelid and attnum > 0 and not attisdropped
              order by attnum) as attributes,
+       array(select atttypid from pg_attribute
+             where attrelid = t.typrelid and attnum > 0 and not attisdropped
+             order by attnum) as attribute_types,
+       exists (select from pg_cast
+               where castsource = t.oid and casttarget = 'json'::regtype) as casts_to_json,
+       (select array[own.nspname::text, o.oprname::text]
+        from pg_opclass c join pg_am m on m.oid = c.opcmethod
+        join pg_amop a on (a.amopfamily, a.amoplefttype, a.amoprighttype)
+                        = (c.opcfamily, t.oid, t.oid)
+        join pg_operator o on o.oid = a.amopopr join pg_namespace own on own.oid = o.oprnamespace
+        where c.opcdefault and c.opcintype = t.oid
+          and (m.amname, a.amopstrategy) in (('btree', 3), ('hash', 1))
+        order by m.amname limit 1) as equality,
        array(select part from unnest(
                  array[t.typbasetype, t.typelem, r.rngsubtype,
                        (select rngtypid from pg_range where rngmultitypid = t.oid)]
@@ -41,8 +55,19 @@ from pg_type t join pg_namespace n on n.oid = t.typnamespace
 left join pg_range r on r.rngtypid = t.oid
 where t.oid = any({oids}::oid[])"""
 
+_MONEY = """
+select current_setting('lc_monetary') as locale, scale(1::money::numeric) as digits,
+       1234.5::money::text = '$1,234.50' as in_dollars"""
+
+
+class Operator(NamedTuple):
+    namespace: str
+    name: str
+
 
 class Types:
+    """The catalog's facts about some types, and about every type that they are built from."""
+
     def __init__(self, transaction: Transaction, oids: Iterable[int]) -> None:
         self._used = list(dict.fromkeys(oids))
         self._facts: dict[int, Any] = {}
@@ -62,16 +87,43 @@ class Types:
         return str(base.typname) if base.oid < _FIRST_USER_OID else ""
 
     def form(self, oid: int) -> Form:
-        """Only what `to_json` is known to write without loss is left to it."""
+        """`to_json` writes the types that it is known to keep exactly. Others become text."""
         base, name = self._base(oid), self.base_name(oid)
         if base.element:
-            plain = self.form(base.element) == "scalar" or self._base(base.element).typtype == "e"
+            element = self._base(base.element)
+            # `to_json` would write an enum through a user's cast to json.
+            plain_enum = element.typtype == "e" and not element.casts_to_json
+            plain = plain_enum or self.form(base.element) == "scalar"
             return "array" if plain and not base.vector else "text"
         if name == "json":
             return "json"
         if name == "jsonb":
             return "jsonb"
         return "scalar" if name and base.typtype != "c" else "text"
+
+    def shape(self, oid: int) -> Shape:
+        base = self._base(oid)
+        names = (name for name, _ in base.attributes)
+        return Shape(
+            self.base_name(oid),
+            element=self.shape(base.element) if base.element and not base.vector else None,
+            fields=tuple(zip(names, map(self.shape, base.attribute_types), strict=True)),
+        )
+
+    def equality(self, oid: int) -> Operator:
+        """The operator that GROUP BY and the type's indexes use, whatever the search path."""
+        # Arrays, enums, composites and varchar have no operator class of their own.
+        return Operator(*self._base(oid).equality or ("pg_catalog", "="))
+
+    def money(self, transaction: Transaction) -> Money | None:
+        """What money means to this role, if any of the types holds it."""
+        if not any(self.base_name(oid) == "money" for oid in self._facts):
+            return None
+        transaction.prepend(SQL("set local lc_monetary to default"))
+        (found,) = transaction.rows(SQL(_MONEY))
+        if found.in_dollars:
+            return None
+        return Money(lc_monetary=found.locale, fraction_digits=found.digits)
 
     def definitions(self) -> tuple[UserType, ...]:
         ordered: dict[int, UserType] = {}
@@ -80,7 +132,7 @@ class Types:
             facts = self._facts[oid]
             for part in facts.parts:
                 visit(part)
-            # Arrays and multiranges come into being with the type that they are made of.
+            # PostgreSQL creates arrays and multiranges along with their element type.
             if oid >= _FIRST_USER_OID and not facts.element and facts.typtype != "m":
                 ordered.setdefault(oid, _definition(facts))
 

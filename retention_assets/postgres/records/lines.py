@@ -6,10 +6,11 @@ the values that it would not write exactly.
 
 import json
 from dataclasses import dataclass
+from decimal import Decimal
 
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
-from retention_assets.format.schema import EXACT_FIELD, Column
+from retention_assets.format.schema import EXACT_FIELD, Column, Money
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.records.rows import alias, rows_of
 from retention_assets.postgres.source import Source, Table
@@ -29,12 +30,14 @@ _VALUE = {
     "jsonb": "{v}",
     "json": f"case when {_UNREADABLE} then to_json({{v}})::text "
     rf"when {_BROKEN} then translate({{v}}, E'\n\r', '  ') else {{v}} end",
-    # `concat` calls the type's output function, where a cast to text might not.
-    "text": "to_json(case when num_nulls({v}) = 0 then concat({v}) end)",
 }
+# The output function of xml drops the declaration and a leading line break. The cast keeps them.
+_XML_AS_STORED = {"xml": "{v}"}
+_JSON_TYPES = {"xml": "text", "money": "numeric"}
 _NEEDS_EXACT = {
     "array": "strpos(replace(array_dims({v}), '[1:', ''), '[') > 0",
-    # The size spares a large value from being fetched and inflated twice.
+    "money": "num_nulls({v}) = 0",
+    # Check the size first, so that a large value is not fetched and decompressed twice.
     "jsonb": "case when pg_column_size({v}) < 32 then jsonb_typeof({v}) = 'null' end",
     "json": "(ascii({v}) not in (91, 123) or {v} like '% ' or {v} like E'%\\t' "
     f"or {_BROKEN} or {_UNREADABLE})",
@@ -53,7 +56,8 @@ class Lines:
 def lines_of(source: Source, table: Table, ending: str = "") -> Lines:
     pieces: list[str | Composable] = []
     for column in table.schema.columns:
-        pieces += [f"{',' if pieces else '{'}{_name(column.name)}:", *_value(table, column)]
+        value = _value(table, column, source.definition.money)
+        pieces += [f"{',' if pieces else '{'}{_name(column.name)}:", *value]
     tables: list[Composable] = [compose("{rows} r", rows=rows_of(table))]
     for child in source.children(table):
         nested = Identifier(f"nested {child.position}")
@@ -71,7 +75,7 @@ def _column(table: Table, name: str) -> Composable:
     return compose("r.{alias}", alias=alias(table, name))
 
 
-def _value(table: Table, column: Column) -> list[str | Composable]:
+def _value(table: Table, column: Column, money: Money | None) -> list[str | Composable]:
     base_type, value = table.base_types[column.name], _column(table, column.name)
     if base_type == "uuid" and column.not_null:
         return ['"', value, '"']
@@ -79,11 +83,29 @@ def _value(table: Table, column: Column) -> list[str | Composable]:
         # `concat` skips a NULL, and this saves a cast of every number to text.
         absent = compose("case when {v} is null then 'null' end", v=value)
         return [value] if column.not_null else [value, absent]
-    value = compose(_VALUE[column.form], v=value)
+    value = _json(table, column, money)
     return [value if column.not_null else compose("coalesce({v}, 'null')", v=value)]
 
 
+def _json(table: Table, column: Column, money: Money | None) -> Composable:
+    shape, value = table.shapes[column.name], _column(table, column.name)
+    templates = _XML_AS_STORED | ({"money": _amount(money)} if money else {})
+    if column.form in _VALUE and not any(map(shape.holds, templates)):
+        return compose(_VALUE[column.form], v=value)
+    kind = _JSON_TYPES[shape.name] if shape.name in templates else "text"
+    if shape.element and shape.element.name in templates:
+        kind = f"{_JSON_TYPES[shape.element.name]}[]"
+    return compose("to_json(({text})::{kind})", text=shape.text(value, templates), kind=SQL(kind))
+
+
+def _amount(money: Money) -> str:
+    """We render under lc_monetary=C, which takes the stored number for hundredths."""
+    factor = Decimal(100).scaleb(-money.fraction_digits)
+    return f"round({{v}}::numeric * {factor:f}, {money.fraction_digits})"
+
+
 def _exact(table: Table) -> list[Composable]:
+    """The side field, for a row that has a value which its JSON alone would not restore."""
     cases = [
         (column, compose(_NEEDS_EXACT[column.form], v=_column(table, column.name)))
         for column in table.schema.columns
@@ -93,10 +115,10 @@ def _exact(table: Table) -> list[Composable]:
         return []
     members = (
         compose(
-            "case when {needed} then {name} || to_json({v}::text)::text end",
+            "case when {needed} then {name} || to_json({text})::text end",
             needed=needed,
             name=f"{_name(column.name)}:",
-            v=_column(table, column.name),
+            text=table.shapes[column.name].text(_column(table, column.name), _XML_AS_STORED),
         )
         for column, needed in cases
     )
@@ -126,8 +148,8 @@ def _nested(source: Source, parent: Table, child: Table, name: Composable) -> Co
         order=joined([*own, *(key or [SQL("line")])]),
         name=name,
         join=all_of(
-            compose("{name}.{own} = {theirs}", name=name, own=mine, theirs=_column(parent, theirs))
-            for mine, theirs in zip(own, child.schema.join.values(), strict=True)
+            child.equal(mine, joined([name, alias(child, mine)], "."), _column(parent, theirs))
+            for mine, theirs in child.schema.join.items()
         ),
     )
 

@@ -162,7 +162,7 @@ def _outputs(
 
 def _joins(child: Table, parent: Table) -> list[Composable]:
     return [
-        compose("c.{own} = p.{theirs}", own=Identifier(own), theirs=alias(parent, theirs))
+        child.equal(own, Identifier("c", own), compose("p.{it}", it=alias(parent, theirs)))
         for own, theirs in child.schema.join.items()
     ]
 
@@ -171,8 +171,9 @@ def _probes(child: Table, parent: Table) -> list[Composable]:
     """The join said again, so that a block never scans the whole child, whatever the statistics."""
     return [
         compose(
-            "c.{own} = any(array(select {theirs} from {rows}))",
+            "c.{own} {equals} any(array(select {theirs} from {rows}))",
             own=Identifier(own),
+            equals=child.equals[own],
             theirs=alias(parent, theirs),
             rows=rows_of(parent),
         )
