@@ -24,8 +24,22 @@ app = typer.Typer(
 )
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"retention-assets {version('retention-assets')}")
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool,
+    typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version."),
+]
+
+
 @app.callback()
-def retention(config: ConfigFile = None) -> None:
+def retention(config: ConfigFile = None, version: Version = False) -> None:
     """Archive PostgreSQL tables day by day, prove each copy, and only then purge the rows.
 
     Exit status: 0 all well, 1 something failed or was blocked, 2 bad usage or configuration.

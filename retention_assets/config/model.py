@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from retention_assets.config.values import (
     Address,
     AssetName,
     CalendarDay,
     DagsterUrl,
+    InstanceId,
     Names,
     Seconds,
     Secret,
@@ -143,9 +144,7 @@ class SourceConfig(Section):
 
 class Config(Section):
     timezone: Zone = "Asia/Shanghai"
-    instance_id: Annotated[
-        str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$")
-    ] = "primary"
+    instance_id: InstanceId = "primary"
     start_date: CalendarDay
     database: DatabaseConfig
     store: StoreConfig = StoreConfig()

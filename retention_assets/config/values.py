@@ -131,6 +131,18 @@ def _dagster_url(value: str) -> str:
     return value.rstrip("/")
 
 
+def _instance_id(value: Any) -> str:
+    """A variable is read at once, since the id is part of every key and ledger row."""
+    given = Secret.model_validate(value)
+    text = os.environ.get(given.env) if given.env else given.value
+    if not text:
+        raise ValueError(f"the environment variable {given.env} is not set; export it")
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", text):
+        where = f" in the variable {given.env}" if given.env else ""
+        raise ValueError(f"use up to 64 letters, digits and _.-{where}, and start with no . or -")
+    return text
+
+
 def listed(value: Any) -> Any:
     """A list of one item may be written without brackets."""
     return [value] if isinstance(value, str) else value
@@ -141,6 +153,7 @@ CalendarDay = Annotated[
     date, BeforeValidator(parse_day), Field(ge=date(1900, 1, 1), lt=date(3000, 1, 1))
 ]
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(ge=0)]
+InstanceId = Annotated[str, BeforeValidator(_instance_id)]
 AssetName = Annotated[str, AfterValidator(_asset_name)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 Address = Annotated[str, AfterValidator(_address)]

@@ -150,3 +150,31 @@ def test_text_stays_as_typed(load, typed, read):
 @pytest.mark.parametrize("path", ["old/logs", "~nobody_at_all", "logs 10:30"])
 def test_a_relative_store_lies_beside_the_file(load, tmp_path, path):
     assert load(changed("s3://bucket/prefix", path)).store.url.value == (tmp_path / path).as_uri()
+
+
+def test_shards_that_share_a_file_take_their_instance_id_from_a_variable(load, monkeypatch):
+    for shard in ("eu-1", "007"):
+        monkeypatch.setenv("SHARD", shard)
+        assert load("instance_id: {env: SHARD}\n" + CLEAN).instance_id == shard
+
+
+@pytest.mark.parametrize(
+    ("typed", "value", "words"),
+    [
+        ("{env: SHARD}", "", "SHARD is not set"),
+        ("{env: SHARD}", "../hunter2", "in the variable SHARD"),
+        ("{env: SHARD}", "eu\n", "in the variable SHARD"),
+        ("${SHARD}", "eu", "{env: NAME}"),
+        ("{variable: SHARD}", "eu", "unknown key"),
+        ("a/b", "eu", "64 letters"),
+        ("", "eu", "empty"),
+    ],
+)
+def test_a_bad_instance_id_never_falls_back_to_the_default(
+    refusal, monkeypatch, typed, value, words
+):
+    monkeypatch.setenv("SHARD", value)
+    message = refusal(f"instance_id: {typed}\n{CLEAN}")
+    assert "line 1: instance_id" in message
+    assert words in message
+    assert "hunter2" not in message
