@@ -81,10 +81,10 @@ def test_children_follow_foreign_keys_but_not_those_of_rows_that_live_on(site, i
         *("log", "run", "public.log"),
     )
     assert list(site.config.sources) == ["log", "run"]
-    line = {"line": {"table": "line", "join": {"state_id": "id"}, "children": {}}}
-    assert site.config.source("log").model_dump()["children"] == {
+    line = {"line": {"table": "line", "join": {"state_id": "id"}}}
+    assert site.config.source("log").model_dump(exclude_defaults=True)["children"] == {
         "state_2": {"table": "state", "join": {"log_id": "id"}, "children": line},
-        "pair": {"table": "pair", "join": {"b": "id", "a": "at"}, "children": {}},
+        "pair": {"table": "pair", "join": {"b": "id", "a": "at"}},
     }
     assert "# bookmark refers to this table" in site.file.read_text()
 

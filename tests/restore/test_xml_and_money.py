@@ -144,6 +144,36 @@ def test_money_comes_back_as_its_amount_in_a_column_that_became_numeric(site):
     assert site.value("select price from log") == 1500
 
 
+@pytest.mark.parametrize(("locale", "amount"), LOCALES.items())
+def test_ranges_of_money_and_rules_have_the_same_amounts(site, locale, amount):
+    site.install_log(rows=3).sql("""
+        create type band as range (subtype = money, multirange_type_name = bands);
+        alter table log add price money default '15.00', add band band default '[15.00,)',
+            add bands bands default '{(,0],(1,2)}', add unset band[] default '{empty,NULL}';
+        update log set price = '15.01', bands = '{}' where id = 2;
+        update log set bands = null where id = 3""")
+    before = site.texts()
+    use_locale(site, locale)
+    rule = f"price::numeric = {amount}"
+    run(site.install(log={"table": "log", "time_column": "at", "final_when": rule}))
+    assert site.ids() == [2]
+    assert site.records()[0]["band"] == f"[{amount},)"
+    restore(site, into=None)
+    assert site.texts() == before
+
+
+def test_money_can_be_a_key(site):
+    use_locale(site, "de_DE")
+    site.sql("create table log (id money primary key, at timestamptz not null)")
+    site.sql("insert into log select n * 1000.01, %s from generate_series(-12, 12) n", at(DAY1))
+    before = site.texts()
+    archive(site.install(log={"table": "log", "time_column": "at"}))
+    run(site, archive=False)
+    assert site.texts() == []
+    restore(site, into=None)
+    assert site.texts() == before
+
+
 def test_dollars_are_written_as_ever(site):
     site.install_log(rows=1).sql("alter table log add price money default '1500'")
     archive(site)

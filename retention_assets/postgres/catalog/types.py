@@ -20,7 +20,8 @@ _FIRST_USER_OID = 16384
 _KINDS = {"e": "enum", "d": "domain", "c": "composite", "r": "range"}
 
 _TYPES = """
-select t.oid, n.nspname, t.typname, t.typtype, t.typbasetype,
+select t.oid, n.nspname, t.typname, t.typtype, t.typbasetype, r.rngsubtype as subtype,
+       (select rngtypid from pg_range where rngmultitypid = t.oid) as range,
        case when t.typsubscript = 'array_subscript_handler'::regproc then t.typelem end as element,
        t.typname in ('int2vector', 'oidvector') as vector,
        case t.typtype when 'd' then format_type(t.typbasetype, t.typtypmod)
@@ -108,6 +109,8 @@ class Types:
             self.base_name(oid),
             element=self.shape(base.element) if base.element and not base.vector else None,
             fields=tuple(zip(names, map(self.shape, base.attribute_types), strict=True)),
+            bound=self.shape(base.subtype) if base.subtype else None,
+            range=self.shape(base.range) if base.range else None,
         )
 
     def equality(self, oid: int) -> Operator:

@@ -33,6 +33,8 @@ _VALUE = {
 }
 # The output function of xml drops the declaration and a leading line break. The cast keeps them.
 _XML_AS_STORED = {"xml": "{v}"}
+# The whole number that a money value stores, under any lc_monetary.
+_STORED_NUMBER = "replace({v}::numeric::text, '.', '')::numeric"
 _JSON_TYPES = {"xml": "text", "money": "numeric"}
 _NEEDS_EXACT = {
     "array": "strpos(replace(array_dims({v}), '[1:', ''), '[') > 0",
@@ -63,7 +65,7 @@ def lines_of(source: Source, table: Table, ending: str = "") -> Lines:
         nested = Identifier(f"nested {child.position}")
         pieces += [f",{_name(child.schema.field)}:[", compose("{n}.lines", n=nested), "]"]
         tables.append(_nested(source, table, child, nested))
-    pieces += [*_exact(table), "}" + ending]
+    pieces += [*_exact(table, source.definition.money), "}" + ending]
     return Lines(_concat(pieces), joined(tables, "\nleft join "))
 
 
@@ -89,7 +91,7 @@ def _value(table: Table, column: Column, money: Money | None) -> list[str | Comp
 
 def _json(table: Table, column: Column, money: Money | None) -> Composable:
     shape, value = table.shapes[column.name], _column(table, column.name)
-    templates = _XML_AS_STORED | ({"money": _amount(money)} if money else {})
+    templates = _templates(money)
     if column.form in _VALUE and not any(map(shape.holds, templates)):
         return compose(_VALUE[column.form], v=value)
     kind = _JSON_TYPES[shape.name] if shape.name in templates else "text"
@@ -98,13 +100,15 @@ def _json(table: Table, column: Column, money: Money | None) -> Composable:
     return compose("to_json(({text})::{kind})", text=shape.text(value, templates), kind=SQL(kind))
 
 
-def _amount(money: Money) -> str:
-    """We render under lc_monetary=C, which takes the stored number for hundredths."""
-    factor = Decimal(100).scaleb(-money.fraction_digits)
-    return f"round({{v}}::numeric * {factor:f}, {money.fraction_digits})"
+def _templates(money: Money | None, decimals: int | None = None) -> dict[str, str]:
+    """How to write xml and money: the amount, or the stored number with that many decimals."""
+    if money is None:
+        return _XML_AS_STORED
+    unit = Decimal(1).scaleb(-(money.fraction_digits if decimals is None else decimals))
+    return _XML_AS_STORED | {"money": f"{_STORED_NUMBER} * {unit:f}"}
 
 
-def _exact(table: Table) -> list[Composable]:
+def _exact(table: Table, money: Money | None) -> list[Composable]:
     """The side field, for a row that has a value which its JSON alone would not restore."""
     cases = [
         (column, compose(_NEEDS_EXACT[column.form], v=_column(table, column.name)))
@@ -113,12 +117,13 @@ def _exact(table: Table) -> list[Composable]:
     ]
     if not cases:
         return []
+    templates = _templates(money, decimals=2)  # a restore parses under lc_monetary=C
     members = (
         compose(
             "case when {needed} then {name} || to_json({text})::text end",
             needed=needed,
             name=f"{_name(column.name)}:",
-            text=table.shapes[column.name].text(_column(table, column.name), _XML_AS_STORED),
+            text=table.shapes[column.name].text(_column(table, column.name), templates),
         )
         for column, needed in cases
     )

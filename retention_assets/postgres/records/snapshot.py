@@ -63,6 +63,8 @@ select pg_export_snapshot() as name, clock_timestamp() as taken_at, {signature} 
 def reading(source: Source) -> list[Composable]:
     # Without row security, a policy that would hide rows is an error instead.
     fixed = settings(row_security="off", work_mem="32MB")
+    if money := source.definition.money:  # so that a rule reads amounts as the application does
+        fixed += settings(lc_monetary=money.lc_monetary)
     return [*VALUE_SETTINGS, *fixed, use_search_path(source.search_path)]
 
 
