@@ -16,7 +16,6 @@ from retention_assets.postgres.catalog.inspect import inspect_source
 from retention_assets.postgres.catalog.relations import MAX_NAME_BYTES, schema_exists
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Database, Transaction
-from retention_assets.postgres.row_security import admitting
 from retention_assets.postgres.source import Source, names_in
 
 log = logging.getLogger(__name__)
@@ -118,8 +117,6 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
             on = Identifier(need.namespace, need.relation)
             yield compose("grant {what} on {on} to {to}", what=what, on=on, to=to)
         yield compose(on_ledger.strip(), ledger=Identifier(schema), role=to)
-        admit = admitting(role, schema, installation.TABLES).as_string()
-        yield compose("-- If the ledger has row security:\ndo {body}", body=_dollar_quoted(admit))
 
     audit = _audit_needs(database, config)
     statements = [
