@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 export AWS_EC2_METADATA_DISABLED := true
 export DAGSTER_DISABLE_TELEMETRY := true
 
-.PHONY: demo ui test bench postgres test-programs
+.PHONY: demo ui test test-floors bench postgres test-programs
 .NOTPARALLEL:
 
 demo: postgres
@@ -23,6 +23,15 @@ test: .venv/.installed-dev postgres
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
+
+# The command line's tests, with the lowest version of each dependency that pyproject.toml allows.
+FLOORS ?= .venv/floors
+test-floors: .venv/.installed-dev postgres
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct -r pyproject.toml \
+		--reinstall-package retention-assets .
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --constraint constraints.txt pytest duckdb
+	$(FLOORS)/bin/pytest tests/cli tests/production tests/restore/test_commands.py
 
 bench: .venv/.installed-dev postgres
 	$(BIN)/python -m benchmarks
