@@ -67,15 +67,31 @@ class ObjectCold(StoreError):
 class Mismatch(RetentionError):
     """A proof failed: the online rows, the manifest and the stored object do not agree."""
 
-    def __init__(self, subject: str, expected: object, found: object, period: str = "") -> None:
-        where = f" in {period}" if period else ""
-        super().__init__(f"{subject}{where}: expected {expected}, found {found}")
-        self.subject = subject
+    def __init__(
+        self, problem: str, cure: str, expected: object, found: object, period: str = ""
+    ) -> None:
+        super().__init__(f"{problem} {cure}")
+        self.problem = problem
+        self.cure = cure
         self.expected = str(expected)
         self.found = str(found)
         self.period = period
+        """The time range that is affected, if it is less than the day."""
+
+
+class Damage(Mismatch):
+    """A stored file is missing, or is not what was written."""
+
+    def __init__(self, key: str, fault: str, expected: object, found: object) -> None:
+        cure = "Put it back from a bucket version or a copy."
+        super().__init__(f"The file {key} {fault}.", cure, expected, found)
+        self.key = key
 
     @classmethod
-    def require(cls, subject: str, expected: object, found: object) -> None:
+    def missing(cls, key: str) -> "Damage":
+        return cls(key, "is missing", key, "no such file")
+
+    @classmethod
+    def require(cls, key: str, what: str, expected: object, found: object) -> None:
         if expected != found:
-            raise cls(subject, expected, found)
+            raise cls(key, f"is damaged: its {what} is {found}, not {expected}", expected, found)

@@ -11,7 +11,7 @@ from retention_assets.admin.source_checks import examine_source
 from retention_assets.config import Config
 from retention_assets.config.values import Secret
 from retention_assets.errors import ConfigError, RetentionError
-from retention_assets.ledger.audit import check_audit_sql
+from retention_assets.ledger.purges import check_audit_sql
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database
 from retention_assets.postgres.failures import APPEND_ONLY_ADVICE, why_read_only
@@ -40,7 +40,7 @@ _TEXT_SAMPLE_ROWS = 1_000_000
 
 def examine(config: Config) -> Iterator[Finding]:
     yield from _unset_variables("alerts", config.alerts)
-    with Services(config, register=False) as services:
+    with Services(config) as services:
         if (yield from _connects("database.url", services.database)):
             yield from _database(services)
         yield from findings_of("store", lambda: _store(services), "")
@@ -76,7 +76,7 @@ def _connects(setting: str, database: Database) -> Generator[Finding, None, bool
 def _database(services: Services) -> Iterator[Finding]:
     config, has_purger = services.config, True
     if config.database.purge_url:
-        has_purger = yield from _connects("database.purge_url", services.purger)
+        has_purger = yield from _connects("database.purge_url", services.purge_database)
     else:
         yield advice(
             "database.purge_url",
@@ -97,7 +97,7 @@ def _database(services: Services) -> Iterator[Finding]:
             if found := find_invalid_text(services.database, source, most_rows=_TEXT_SAMPLE_ROWS):
                 yield problem(f"{name}: text", found)
             if has_purger:
-                yield from _append_only_triggers(services.purger, source)
+                yield from _append_only_triggers(services.purge_database, source)
 
 
 def _append_only_triggers(purger: Database, source: Source) -> Iterator[Finding]:

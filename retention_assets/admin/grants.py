@@ -11,7 +11,7 @@ from psycopg.sql import SQL, Composable, Identifier
 from retention_assets.config import Config
 from retention_assets.errors import ConfigError, DatabaseError, Unavailable
 from retention_assets.ledger import installation
-from retention_assets.ledger.audit import users_statement
+from retention_assets.ledger.purges import users_statement
 from retention_assets.postgres.catalog.inspect import inspect_source
 from retention_assets.postgres.catalog.relations import MAX_NAME_BYTES, schema_exists
 from retention_assets.postgres.compose import compose, joined
@@ -34,10 +34,9 @@ grant execute on function {ledger}.retention_assert_online(text, timestamptz, ti
 _ARCHIVER = """
 grant pg_read_all_stats to {role};
 grant select on {ledger}.tb_log_archive_version, {ledger}.retention_window to {role};
-grant select, insert on {ledger}.tb_log_archive_event to {role};
+grant select, insert on {ledger}.tb_log_archive_event, {ledger}.tb_log_archive_restore to {role};
 grant select, insert, update on {ledger}.tb_log_archive_source, {ledger}.tb_log_archive_run,
-    {ledger}.tb_log_archive_hold to {role};
-grant select, update on {ledger}.tb_log_archive_checkpoint to {role}"""
+    {ledger}.tb_log_archive_hold, {ledger}.tb_log_archive_checkpoint to {role}"""
 
 _PURGER = """
 grant select on {ledger}.tb_log_archive_hold to {role};
@@ -96,8 +95,7 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
     readable = _readable_columns(sources)
     with database.transaction("read") as transaction:
         here = Identifier(transaction.value(SQL("select current_database()")))
-        installed = installation.is_installed(transaction, schema)
-        installing = [] if installed else [installation.installing(transaction, schema)]
+        installing = installation.pending_migrations(transaction, schema)
 
     def part(role: str, purpose: str, on_ledger: str, needs: set[Need]) -> Iterator[Composable]:
         to = Identifier(role)

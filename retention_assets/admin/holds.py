@@ -5,7 +5,7 @@ from datetime import date
 from retention_assets.days import require_range
 from retention_assets.errors import ConfigError
 from retention_assets.ledger import holds
-from retention_assets.ledger.entries import Ledger
+from retention_assets.ledger.days import Ledger
 from retention_assets.run.services import Services
 
 _LONGEST_HOLD_DAYS = 100 * 366

@@ -13,18 +13,20 @@ from retention_assets.admin.findings import (
     problem,
 )
 from retention_assets.errors import RetentionError
-from retention_assets.ledger import audit, checkpoints, holds
-from retention_assets.ledger.registry import is_registered
+from retention_assets.format.lines import NO_LINES
+from retention_assets.ledger import holds, purges
+from retention_assets.ledger.sources import Identity, is_registered
 from retention_assets.postgres.catalog.hazards import find_hazards, publishing_deletes
 from retention_assets.postgres.catalog.overlap import require_apart
 from retention_assets.postgres.catalog.relations import read_relation
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database
+from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import STRAY_LIMIT, count_orphans
-from retention_assets.purge.preflight import check_purger
-from retention_assets.run.services import Inspection, Services
-from retention_assets.run.strays import describe_strays
+from retention_assets.proof.rows import RowReader
+from retention_assets.run.due import describe_strays
+from retention_assets.run.services import Services
 from retention_assets.words import count
 
 
@@ -52,7 +54,8 @@ def examine_source(
     if readable[0].level == "ok":
         yield from run("rows", checks.rows, "none is without a day or a parent")
     if has_purger:
-        yield from run("purger", lambda: check_purger(services, inspection), "may delete")
+        purger = services.purgers[name]
+        yield from run("purger", lambda: purger.require_may_delete(inspection), "may delete")
     if has_ledger:
         yield from run("archiver's ledger", checks.archivers_ledger, "may write it")
     if has_ledger and has_purger:
@@ -107,7 +110,7 @@ class _Checks:
         """Rendering no rows takes the same privileges, and meets the same row security."""
         opening = [*reading(self.source), self.source.lock("access share")]
         with self.database.transaction("snapshot", opening) as transaction:
-            self.inspection.renderer.render(transaction, SQL("false"), 1, 1)
+            RowReader(self.inspection).render(transaction, SQL("false"), 1, 1)
 
     def rows(self) -> Iterator[Finding]:
         source, subject = self.source, f"{self.source.name}: rows"
@@ -127,22 +130,21 @@ class _Checks:
 
     def archivers_ledger(self) -> None:
         ledger, day = self.ledger, self.day
-        is_registered(ledger, self.inspection.identity)
+        is_registered(ledger, Identity.of(self.inspection))
         ledger.entry(day)
         _plan(
             self.database,
-            ledger.saving(day, waiting=False),
-            ledger.moving_boundary(self.services.clock()),
-            checkpoints.closing(ledger, day),
-            *audit.writing(ledger, day, {}, None),
+            *ledger.purge_began(day, self.services.clock()),
+            purges.checkpoints_reported(ledger, day),
+            *purges.audit_event(ledger, day, {}, None),
         )
 
     def purgers_ledger(self) -> None:
         ledger, day = self.ledger, self.day
         _plan(
-            self.services.purger,
+            self.services.purge_database,
             compose("select {held}", held=holds.is_held(ledger, day)),
-            checkpoints.adding(ledger, day, "", 0, [0], {"": 0}),
+            purges.checkpoint(ledger, day, "", 0, NO_LINES, {"": 0}),
         )
 
 

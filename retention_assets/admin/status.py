@@ -8,9 +8,9 @@ from typing import Literal, get_args
 
 from retention_assets.days import days_between, require_range
 from retention_assets.ledger import holds
-from retention_assets.ledger.entries import Entry, Ledger
-from retention_assets.purge.eligibility import planned_wait
+from retention_assets.ledger.days import Entry, Ledger
 from retention_assets.run.services import Services
+from retention_assets.run.waiting import planned_wait
 
 Mark = Literal["archived", "purging", "purged", "pending_left", "held", "failed", "missing"]
 MARKS: tuple[Mark, ...] = get_args(Mark)

@@ -12,11 +12,11 @@ from retention_assets.alerts.alert import Alert, spanning
 from retention_assets.alerts.muting import Muting
 from retention_assets.days import day_end, day_start, last_complete_day
 from retention_assets.errors import RetentionError
-from retention_assets.ledger.entries import Entry
+from retention_assets.ledger.days import Entry
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import count_days
+from retention_assets.retries import retrying
 from retention_assets.run.services import Services
-from retention_assets.run.step import with_retries
 from retention_assets.words import count
 
 _RECOUNT_SECONDS = 3600
@@ -59,7 +59,9 @@ class LedgerWatch:
 
     def alerts(self) -> Iterator[Alert]:
         try:
-            statuses = with_retries(self.services, "ledger", lambda: read_status(self.services))
+            statuses = retrying(self.services.config.limits, "ledger")(
+                lambda: read_status(self.services)
+            )
         except RetentionError as error:
             if self._admit("ledger"):
                 alert = Alert(

@@ -15,7 +15,7 @@ from rich.text import Text
 
 from retention_assets.admin.status import Mark, SourceStatus, mark_of, records_of
 from retention_assets.config import Config
-from retention_assets.ledger.entries import Entry, Step
+from retention_assets.ledger.days import Entry, Step
 from retention_assets.online import Online
 from retention_assets.run.services import Services
 from retention_assets.words import count, printable

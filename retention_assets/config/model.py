@@ -54,6 +54,7 @@ class PurgeConfig(Section):
     policy: Literal["daily", "monthly"] = "daily"
     keep_days: KeepDays | None = None
     audit_sql: Text | None = None
+    sample: float = Field(default=0.02, ge=0, le=1)
 
     @field_validator("audit_sql")
     @classmethod
@@ -84,7 +85,7 @@ class ScheduleConfig(Section):
     """Whether the schedules start out running. The UI's switch overrides it."""
     settle: Seconds = Field(default=900, le=30 * 86400)
     """How long after its end a day is left alone, for its last transactions to commit."""
-    reverify_days: int = Field(default=0, ge=0)
+    reverify_days: int = Field(default=2, ge=0)
     """How many stored days of each source are read back every day."""
 
 
@@ -138,6 +139,7 @@ class SourceConfig(Section):
     start_date: CalendarDay | None = None
     omit_columns: Names = ()
     children: dict[Text, ChildConfig] = Field(default_factory=dict)
+    rows_may_change: bool = False
     allow_set_null: Names = ()
     allow_triggers: Names = ()
 

@@ -3,8 +3,10 @@
 import re
 import secrets
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
+
+from retention_assets.errors import Refused
 
 _OBJECT = ".jsonl.gz"
 _MANIFEST = ".manifest.json"
@@ -40,9 +42,13 @@ class RevisionKey:
         """The same under any prefix."""
         return self.manifest.rpartition("/")[2].removesuffix(_MANIFEST)
 
-    def within(self, folder: str) -> "RevisionKey":
-        """Where this revision lies after the store was copied to another prefix."""
-        return replace(self, manifest=folder + self.name + _MANIFEST)
+    @classmethod
+    def named(cls, folder: str, name: str) -> "RevisionKey":
+        """Where a revision lies in a day's folder, even after the store was copied elsewhere."""
+        key = cls.parse(folder + name + _MANIFEST)
+        if key is None:
+            raise Refused(f"{name!r} is given as a revision in {folder}, and is no such name.")
+        return key
 
     @classmethod
     def new(cls, folder: str, day: date, revision: int, snapshot_at: datetime) -> "RevisionKey":

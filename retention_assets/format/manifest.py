@@ -2,13 +2,23 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import date, datetime
+from itertools import accumulate
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
-from retention_assets.errors import Mismatch, Refused
-from retention_assets.format.schema import SCHEMA_VERSION, Definition, Frozen
+from retention_assets.errors import Damage, Refused
+from retention_assets.format.keys import RevisionKey
+from retention_assets.format.lines import NO_LINES, LineSet, StoredLines
+from retention_assets.format.schema import Definition, Frozen
+
+FORMAT_VERSION = 2
+COMPLETE = "complete"
+KNOWN_FEATURES: frozenset[str] = frozenset()
+"""A manifest lists what a reader must understand beyond its format. None is defined yet."""
 
 
 def sha256(content: bytes | memoryview) -> str:
@@ -27,14 +37,65 @@ class Block(Frozen):
     compressed_bytes: int = Field(gt=0)
     final_sha256: str
     pending_sha256: str
+    final_versions: str | None = None
+    """The digest of the row versions that gave the final lines. Format 1 has none."""
+    pending_versions: str | None = None
 
     @property
     def records(self) -> int:
         return self.final_counts[0] + self.pending_counts[0]
 
 
+@dataclass(frozen=True)
+class Extent:
+    """Where a block lies in its object."""
+
+    block: Block
+    offset: int
+    """Of its gzip member, in bytes."""
+    final: range
+    """The numbers of its final lines."""
+    pending: range
+
+    @property
+    def lines(self) -> range:
+        return range(self.final.start, self.pending.stop)
+
+
+def extents_of(blocks: Sequence[Block]) -> list[Extent]:
+    offsets = accumulate((block.compressed_bytes for block in blocks), initial=0)
+    firsts = accumulate((block.records for block in blocks), initial=1)
+    return [
+        Extent(
+            block,
+            offset,
+            final=range(first, first + block.final_counts[0]),
+            pending=range(first + block.final_counts[0], first + block.records),
+        )
+        for block, offset, first in zip(blocks, offsets, firsts, strict=False)
+    ]
+
+
+class Earlier(Frozen):
+    """The lines of an earlier revision that are still part of the day's history."""
+
+    name: str
+    manifest_sha256: str
+    purged: StoredLines = NO_LINES
+    vanished: StoredLines = NO_LINES
+
+
+class Change(Frozen):
+    """The lines of an earlier revision that this one found edited, or gone without a purge."""
+
+    name: str
+    edited: StoredLines = NO_LINES
+    vanished: StoredLines = NO_LINES
+
+
 class Manifest(Definition):
-    schema_version: Literal[1] = 1
+    schema_version: Literal[1, 2]
+    features: tuple[str, ...] = ()
     source: str
     instance_id: str
     database_id: str
@@ -57,13 +118,24 @@ class Manifest(Definition):
     previous_manifest_key: str | None
     previous_manifest_sha256: str | None
     previous_purged: bool
-    """False if no row was purged on the strength of the previous revision."""
+    """False if no row was purged under the previous revision."""
+    earlier: tuple[Earlier, ...] = ()
+    """With this revision's own lines, the whole history of the day. Format 1 has none."""
+    changes: tuple[Change, ...] = ()
     order: tuple[str, ...]
     blocks: tuple[Block, ...] = Field(min_length=1)
 
     @property
     def definition(self) -> Definition:
         return Definition(**{name: getattr(self, name) for name in Definition.model_fields})
+
+    @property
+    def lines(self) -> LineSet:
+        return LineSet([range(1, self.record_count + 1)])
+
+    @property
+    def final_lines(self) -> LineSet:
+        return LineSet(extent.final for extent in extents_of(self.blocks))
 
     def to_bytes(self) -> bytes:
         """The short fields come first, and each has a line, so that `head` shows what matters."""
@@ -74,23 +146,39 @@ class Manifest(Definition):
         return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Manifest":
+    def from_bytes(cls, key: str, content: bytes) -> "Manifest":
         try:
             fields = json.loads(content)
             stated = fields.pop("checksum")
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise Mismatch("manifest", "JSON with a checksum", "something else") from None
-        Mismatch.require("manifest checksum", stated, _checksum(fields))
-        if fields.get("schema_version") != SCHEMA_VERSION:
-            raise Refused(
-                f"A manifest has format version {fields.get('schema_version')}, and this release "
-                f"knows {SCHEMA_VERSION}. Upgrade retention-assets."
-            )
+            raise Damage(key, "is not JSON with a checksum", "a manifest", "other bytes") from None
+        Damage.require(key, "checksum", stated, _checksum(fields))
+        _require_known(key, fields)
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
             field = ".".join(map(str, error.errors()[0]["loc"]))
-            raise Mismatch(f"manifest field {field}", "a valid value", "none") from None
+            raise Damage(key, f"has no valid {field}", f"a valid {field}", "none") from None
+
+
+@dataclass(frozen=True)
+class Revision:
+    key: RevisionKey
+    manifest: Manifest
+    manifest_sha256: str
+
+
+def _require_known(key: str, fields: dict[str, Any]) -> None:
+    if (version := fields.get("schema_version")) not in range(1, FORMAT_VERSION + 1):
+        raise Refused(
+            f"The manifest {key} has format version {version}, and this release knows up to "
+            f"{FORMAT_VERSION}. Upgrade retention-assets."
+        )
+    if unknown := [name for name in fields.get("features", ()) if name not in KNOWN_FEATURES]:
+        raise Refused(
+            f"The manifest {key} uses {', '.join(map(str, unknown))}, which this release does not "
+            "know. Upgrade retention-assets."
+        )
 
 
 def _checksum(fields: dict[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 from isal import igzip_lib
 
-from retention_assets.errors import Mismatch
+from retention_assets.errors import Damage
 from retention_assets.format.manifest import Block, sha256
 
 
@@ -11,19 +11,19 @@ def deflate(lines: bytes) -> bytes:
     return member
 
 
-def inflate(block: Block, member: bytes | bytearray) -> bytes:
+def inflate(key: str, block: Block, member: bytes | bytearray) -> bytes:
     """The member's lines, of which there must be one for each of the block's records."""
     size = block.final_bytes + block.pending_bytes
     try:
         lines: bytes = igzip_lib.decompress(member, igzip_lib.DECOMP_GZIP, bufsize=size + 1)
     except igzip_lib.IsalError:  # type: ignore[misc]  # its stub is wrong
-        raise Mismatch("stored object", "valid gzip", "damaged bytes") from None
+        raise Damage(key, "is damaged: it is not valid gzip", "gzip", "other bytes") from None
     breaks = len(lines) - len(lines.replace(b"\n", b""))  # six times as fast as bytes.count
-    Mismatch.require("stored lines of a block", block.records, breaks)
+    Damage.require(key, "count of lines in a block", block.records, breaks)
     return lines
 
 
-def require_digests(block: Block, lines: bytes) -> None:
+def require_digests(key: str, block: Block, lines: bytes) -> None:
     final, pending = memoryview(lines)[: block.final_bytes], memoryview(lines)[block.final_bytes :]
-    Mismatch.require("stored block SHA-256", block.final_sha256, sha256(final))
-    Mismatch.require("stored block SHA-256", block.pending_sha256, sha256(pending))
+    Damage.require(key, "SHA-256 of a block", block.final_sha256, sha256(final))
+    Damage.require(key, "SHA-256 of a block", block.pending_sha256, sha256(pending))

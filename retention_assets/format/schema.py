@@ -4,9 +4,6 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-SCHEMA_VERSION = 1
-"""The version of the stored format."""
-
 EXACT_FIELD = "$exact"
 """The side field of a rare record: PostgreSQL's text for values that JSON cannot tell apart."""
 

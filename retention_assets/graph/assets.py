@@ -19,16 +19,16 @@ from dagster import (
 )
 from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
-from retention_assets.archive.day import archive_day
 from retention_assets.config import Config
 from retention_assets.errors import ConfigError
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Event
 from retention_assets.graph.specs import specs_of
 from retention_assets.graph.steps import recording
-from retention_assets.proof.gate import gate_day
-from retention_assets.purge.partition import purge_partition
+from retention_assets.retries import retrying
+from retention_assets.run.day import Steps, work_on_day
 from retention_assets.run.outcomes import Outcome
+from retention_assets.run.partition import purge_partition
 from retention_assets.run.services import Services
 
 
@@ -41,25 +41,34 @@ def build_assets(config: Config, names: Names, source: str) -> list[AssetsDefini
         "can_subset": True,
     }
 
+    def archives(context: OpExecutionContext) -> bool:
+        return specs.archive.key in context.job_def.asset_layer.selected_asset_keys
+
     @multi_asset(
         name=names.op(source, "archive"),
         specs=[specs.archive],
-        check_specs=[specs.vanished_rows],
+        check_specs=specs.of_archive_step,
         **shared,
     )
     def archive(context: OpExecutionContext) -> Iterator[Any]:
         if not context.selected_asset_keys:
-            context.log.info("vanished_rows is evaluated only when the archive is materialized.")
+            context.log.info("These checks are evaluated only when the archive is materialized.")
             return
-        yield from _step(context, names, lambda engine, day: [archive_day(engine, source, day)])
+        steps = Steps(archive=True, gate=False)
+        yield from _step(
+            context, names, lambda engine, day: work_on_day(engine, source, day, steps)
+        )
 
     @multi_asset_check(name=names.op(source, "gate"), specs=specs.gate, **shared)
     def gate(context: OpExecutionContext) -> Iterator[Any]:
-        yield from _step(context, names, lambda engine, day: [gate_day(engine, source, day)])
+        steps = Steps(allow_late=archives(context))
+        yield from _step(
+            context, names, lambda engine, day: work_on_day(engine, source, day, steps)
+        )
 
     @multi_asset(name=names.op(source, "purge"), specs=[specs.purge], **shared)
     def purge(context: OpExecutionContext) -> Iterator[Any]:
-        may_archive = specs.archive.key in context.job_def.asset_layer.selected_asset_keys
+        may_archive = archives(context)
         yield from _step(
             context,
             names,
@@ -87,6 +96,7 @@ def _step(
     with recording(step, names) as recorder:
         if not step.has_partition_key:
             raise ConfigError(f"Choose one day, or give a range to the job {names.catch_up}.")
+        retrying(recorder.services.config.limits, "ledger")(recorder.services.require_ledger)
         for outcome in work(recorder.services, date.fromisoformat(step.partition_key)):
             for event in recorder.record(outcome):
                 yield _as_result(step, event)

@@ -20,7 +20,8 @@ from pydantic import TypeAdapter
 from retention_assets.errors import RetentionError, Unavailable
 from retention_assets.format.schema import Frozen
 from retention_assets.graph.names import Names
-from retention_assets.run.outcomes import Check, Failed
+from retention_assets.proof.gate import Check
+from retention_assets.run.outcomes import Failed
 
 FAULTS = "retention/faults"
 

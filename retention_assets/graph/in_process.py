@@ -21,9 +21,10 @@ from retention_assets.graph.catch_up import CatchUp, catch_up_op
 from retention_assets.graph.events import LAUNCHED_BY, StepFailed
 from retention_assets.graph.names import Names
 from retention_assets.graph.steps import Engine, job_of
+from retention_assets.proof.day import Progress
 from retention_assets.run.catch_up import Request
 from retention_assets.run.outcomes import Failed, Outcome
-from retention_assets.run.services import Progress, Services
+from retention_assets.run.services import Services
 
 _WITHOUT = "Unset DAGSTER_HOME to run without recording."
 # Capturing would take the terminal away from the progress display.

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from dagster import AssetKey
 
 from retention_assets.errors import ConfigError
-from retention_assets.ledger.entries import Step
+from retention_assets.ledger.days import Step
 
 
 @dataclass(frozen=True)

@@ -16,14 +16,15 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
 
+from retention_assets.alerts.alert import EDITED_ROWS
 from retention_assets.days import day_end, day_start, period
 from retention_assets.graph import metadata
 from retention_assets.graph.events import PENDING_AGE, VANISHED_ROWS, Fault
 from retention_assets.graph.names import Names
 from retention_assets.history.days import DayVerified
+from retention_assets.proof.gate import Check
 from retention_assets.run.outcomes import (
     Archived,
-    Check,
     Failed,
     Gated,
     NotPurged,
@@ -31,6 +32,7 @@ from retention_assets.run.outcomes import (
     Purged,
 )
 from retention_assets.run.services import Services
+from retention_assets.words import count
 
 Event = AssetMaterialization | AssetObservation | AssetCheckEvaluation
 
@@ -68,10 +70,7 @@ class Recorder:
     def _checks(self, source: str, day: date, checks: Iterable[Check]) -> Iterator[Event]:
         for check in checks:
             facts = {"expected": check.expected, "found": check.found, "period": check.period}
-            said = f"{check.subject}: {check.found}"
-            if not check.passed:
-                said = f"{check.subject}: expected {check.expected}, found {check.found}"
-            yield self._evaluation(source, day, check.name, check.passed, said, facts)
+            yield self._evaluation(source, day, check.name, check.passed, check.subject, facts)
 
     def _archived(self, archived: Archived) -> Iterator[Event]:
         source, day, vanished = archived.source, archived.day, archived.vanished
@@ -81,10 +80,12 @@ class Recorder:
             metadata=metadata.of_archive(archived, self.services.store),
         )
         self._targets.pop((source, day), None)
-        said = f"{vanished} records have left the database that we did not purge."
+        said = f"{count(vanished, 'archived record')} vanished without a purge."
         yield self._evaluation(
             source, day, VANISHED_ROWS, not vanished, said, {"vanished": vanished}
         )
+        if not archived.edited:  # otherwise the failure that follows has this check
+            yield self._evaluation(source, day, EDITED_ROWS, True, "No edit to report.", {})
 
     def _pending_age(self, gated: Gated) -> Event:
         facts: dict[str, Any] = {"pending": gated.pending}
@@ -94,7 +95,8 @@ class Recorder:
             passed = age <= self.services.config.alerts.pending_age
             facts["oldest"] = gated.oldest_pending.isoformat()
             facts["oldest_age_hours"] = round(age / 3600, 1)
-            said = f"{gated.pending} rows are pending, the oldest for {age / 3600:.1f} hours."
+            rows = count(gated.pending, "row is", "rows are")
+            said = f"{rows} pending, the oldest for {age / 3600:.1f} hours."
         if not passed:
             self._step.log.warning(f"{gated.source} {gated.day}: {said}")
         return self._evaluation(gated.source, gated.day, PENDING_AGE, passed, said, facts)
@@ -142,7 +144,9 @@ class Recorder:
             level = "WARNING" if finding.superseded else "CRITICAL"
             self._step.log.log(level, f"{source} {day}: {finding}")
         sound = str(len(verified.revisions))
-        check = Check("stored_object", True, "revisions read back whole", sound, sound, when)
+        check = Check(
+            "stored_object", True, "Every revision was read back whole.", sound, sound, when
+        )
         if findings := [finding for finding in verified.findings if not finding.superseded]:
             first, message = findings[0], "; ".join(map(str, findings))
             check = Check("stored_object", False, first.subject, first.expected, first.found, when)

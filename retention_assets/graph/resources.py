@@ -16,7 +16,7 @@ from retention_assets.store.location import names_bucket, open_store
 def build_resources(config: Config, names: Names, s3: ArchiveS3Resource | None) -> dict[str, Any]:
     @resource(
         required_resource_keys={names.s3},
-        description="The database connections, the store and the proofs that a run's steps share.",
+        description="The database connections and the store that a run's steps share.",
     )
     def engine(init: InitResourceContext) -> Iterator[Engine]:
         def open_services() -> Services:

@@ -21,9 +21,9 @@ from retention_assets.days import days_between, last_complete_day
 from retention_assets.errors import RetentionError
 from retention_assets.graph.catch_up import CatchUp
 from retention_assets.graph.events import THROUGH, failures_of
-from retention_assets.purge.eligibility import planned_wait
-from retention_assets.run.due import find_due
+from retention_assets.run.due import due_by_ledger
 from retention_assets.run.services import Services
+from retention_assets.run.waiting import planned_wait
 
 _HOUR = timedelta(hours=1)
 _LONGEST_BACKOFF = 4 * _HOUR
@@ -96,11 +96,12 @@ def _under_way(instance: DagsterInstance, job: str, now: datetime) -> str | None
 
 
 def _nothing_due(config: Config, last: date, now: datetime) -> str | None:
+    """It asks the ledger alone: a count of a large table could outlast the tick."""
     try:
         with Services(config, clock=lambda: now) as services:
             for source in config.sources:
                 days = days_between(config.first_day(source), last)
-                due = find_due(services, source, days, watch_online=False) if days else []
+                due = due_by_ledger(services, source, days)
                 if any(each.stale or not planned_wait(services, each.entry) for each in due):
                     return None
     except RetentionError:

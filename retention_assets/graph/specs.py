@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from dagster import AssetCheckSpec, AssetSpec, DailyPartitionsDefinition, PreviewWarning
 
+from retention_assets.alerts.alert import EDITED_ROWS
 from retention_assets.config import Config
 from retention_assets.config.model import table_names
 from retention_assets.graph.events import PENDING_AGE, VANISHED_ROWS
@@ -24,7 +25,7 @@ class Specs:
     tables: list[AssetSpec]
     archive: AssetSpec
     purge: AssetSpec
-    vanished_rows: AssetCheckSpec
+    of_archive_step: list[AssetCheckSpec]
     gate: list[AssetCheckSpec]
 
 
@@ -72,11 +73,12 @@ def specs_of(config: Config, names: Names, source: str) -> Specs:
                 name,
                 asset=archive.key,
                 description=description,
-                blocking=name in _GATE,
+                blocking=name not in (PENDING_AGE, VANISHED_ROWS),
                 partitions_def=days,
             )
 
     gate = [check(name, description) for name, description in _GATE.items()]
     pending = check(PENDING_AGE, "Warns of rows pending for longer than alerts.pending_age.")
     vanished = check(VANISHED_ROWS, "Warns of archived rows that something else has deleted.")
-    return Specs(upstream, archive, purge, vanished, [*gate, pending])
+    edited = check(EDITED_ROWS, "Fails, once, when an archived final record has been edited.")
+    return Specs(upstream, archive, purge, [vanished, edited], [*gate, pending])

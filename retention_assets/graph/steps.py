@@ -22,10 +22,7 @@ from retention_assets.run.services import Services
 
 
 class Engine(ExitStack):
-    """The resource through which the steps in one process share connections and proofs.
-
-    A step in a process of its own finds no proof, so its purge passes the gate again.
-    """
+    """The resource through which the steps in one process share their connections."""
 
     def __init__(self, open_services: Callable[[], Services]) -> None:
         super().__init__()

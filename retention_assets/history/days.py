@@ -7,14 +7,14 @@ from datetime import date
 from functools import partial
 
 from retention_assets.days import days_between, require_range
-from retention_assets.errors import Mismatch, Refused, StoreError, Unavailable
+from retention_assets.errors import Damage, Mismatch, Refused, StoreError, Unavailable
 from retention_assets.format.keys import RevisionKey
-from retention_assets.ledger.entries import Entry
+from retention_assets.format.manifest import Revision
+from retention_assets.ledger.days import Entry
 from retention_assets.parallel import in_order
-from retention_assets.proof.stored import verify_object
+from retention_assets.retries import retrying
 from retention_assets.run.services import Services
-from retention_assets.run.step import with_retries
-from retention_assets.store.archive import Revision, SourceArchive
+from retention_assets.store.archive import SourceArchive
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def check_range(
     require_range(first, last)
     start = services.config.first_day(source)
     stored: dict[date, list[RevisionKey]] = {}
-    for key in with_retries(services, source, services.archive(source).revisions):
+    for key in retrying(services.config.limits, source)(services.archive(source).revisions):
         stored.setdefault(key.day, []).append(key)
     known = {*stored, *(day for day, entry in entries.items() if entry.revision)}
     end = min(last or max(known, default=date.min), services.yesterday())
@@ -102,13 +102,15 @@ def check_day(
     damage: dict[str, Mismatch] = {}
     for key in keys:
         try:
-            with_retries(services, source, partial(_read, archive, key, loaded, block_digests))
+            retrying(services.config.limits, source)(
+                partial(_read, archive, key, loaded, block_digests)
+            )
         except Mismatch as mismatch:
             damage[key.name] = mismatch
         except StoreError as error:  # such as one object in cold storage
             if isinstance(error, Unavailable):
                 raise
-            damage[key.name] = Mismatch(UNREADABLE, "a readable object", error)
+            damage[key.name] = Mismatch(UNREADABLE, "", "a readable object", error)
 
     numbers = {key.revision for key in keys}
     purged_under: dict[str, bool] = {}
@@ -117,13 +119,15 @@ def check_day(
         numbers.add(link.key.revision)
         purged_under[name] = link.purged or purged_under.get(name, False)
         if name not in loaded:
-            damage.setdefault(name, Mismatch(f"manifest named by {link.by}", "it", "nothing"))
+            damage.setdefault(name, Damage.missing(link.key.manifest))
         elif (found := loaded[name].manifest_sha256) != link.sha256:
-            damage[name] = Mismatch(f"manifest SHA-256 according to {link.by}", link.sha256, found)
+            damage[name] = Damage(
+                link.key.manifest, f"is not the one that {link.by} names", link.sha256, found
+            )
 
     replaced = frozenset(name for name, purged in purged_under.items() if not purged)
     findings = [
-        Finding(m.subject, m.expected, m.found, name, name in replaced)
+        Finding(m.problem, m.expected, m.found, name, name in replaced)
         for name, m in sorted(damage.items())
     ]
     if not numbers:
@@ -140,7 +144,7 @@ def _read(
 ) -> None:
     """A manifest stays in `loaded` even if its object is damaged, because its link still counts."""
     loaded[key.name] = archive.load(key)
-    verify_object(archive.store, loaded[key.name], block_digests=digests)
+    archive.verify(loaded[key.name], block_digests=digests)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from retention_assets.format.manifest import Block
 from retention_assets.history.frame_values import Record
 from retention_assets.history.precedence import Ranked
 from retention_assets.history.reused_keys import ReusedKeys, refusal
-from retention_assets.ledger.entries import Entry
+from retention_assets.ledger.days import Entry
 
 _CREATE = "create table seen (key text primary key, time text, block int) without rowid"
 _ADD = "insert or ignore into seen values (?, ?, ?)"

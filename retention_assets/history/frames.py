@@ -18,10 +18,9 @@ from retention_assets.history.frame_values import parse_records, to_frame
 from retention_assets.history.precedence import Ranked, winners_first
 from retention_assets.history.reused_keys import ReusedKeys
 from retention_assets.history.verify import ledger_entries
-from retention_assets.ledger.entries import Entry
-from retention_assets.proof.stored import read_blocks
+from retention_assets.ledger.days import Entry
 from retention_assets.run.services import Services
-from retention_assets.store.base import Store
+from retention_assets.store.archive import SourceArchive
 
 
 def read_archive(
@@ -50,7 +49,7 @@ def read_archive(
         raise ConfigError(f"The store has nothing for {source} from {first} to {last}.")
     require_whole(days, skip_damaged)
     entries = cache(partial(_entries, services.config, source))
-    return _frames(services.store, winners_first(days), choice, entries)
+    return _frames(services.archive(source), winners_first(days), choice, entries)
 
 
 def _entries(config: Config, source: str) -> dict[date, Entry]:
@@ -59,7 +58,7 @@ def _entries(config: Config, source: str) -> dict[date, Entry]:
 
 
 def _frames(
-    store: Store, plan: list[Ranked], choice: ReusedKeys, entries: Entries
+    archive: SourceArchive, plan: list[Ranked], choice: ReusedKeys, entries: Entries
 ) -> Iterator[pd.DataFrame]:
     definitions = [ranked.revision.manifest for ranked in reversed(plan)]
     columns = [column.name for each in definitions for column in each.tables[0].columns]
@@ -68,7 +67,7 @@ def _frames(
     filled = [ranked for ranked in plan if ranked.revision.manifest.record_count]
     with closing(SeenKeys(filled, choice, entries)) as seen:
         for ranked in filled:
-            for block, lines in read_blocks(store, ranked.revision):
+            for block, lines in archive.read_blocks(ranked.revision):
                 records = parse_records(lines, ranked.revision.manifest)
                 if len(filled) > 1:
                     records = seen.admitted(ranked, block, records)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import date
 from itertools import accumulate
 
+from retention_assets.format.manifest import Revision
 from retention_assets.history.days import DayVerified
-from retention_assets.ledger.entries import Entry
-from retention_assets.store.archive import Revision
+from retention_assets.ledger.days import Entry
 
 
 @dataclass(frozen=True)

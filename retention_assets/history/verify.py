@@ -6,12 +6,12 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import partial
 
-from retention_assets.errors import ConfigError, DatabaseError, Mismatch
+from retention_assets.errors import ConfigError, DatabaseError
 from retention_assets.format.keys import RevisionKey
 from retention_assets.history.days import UNREADABLE, DayVerified, check_day, check_range
-from retention_assets.ledger.entries import Entry
+from retention_assets.ledger.days import Entry
+from retention_assets.retries import retrying
 from retention_assets.run.services import Services
-from retention_assets.run.step import NO_ERROR, record_failure, with_retries
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,9 @@ def reverify_oldest(services: Services, source: str, days: int) -> Iterator[DayV
     archived.sort(key=lambda entry: (entry.verified_at or _NEVER, entry.archive_date))
     for entry in archived[:days]:
         day = entry.archive_date
-        keys = with_retries(services, source, partial(services.archive(source).revisions, day))
+        keys = retrying(services.config.limits, source)(
+            partial(services.archive(source).revisions, day)
+        )
         verified = check_day(services, source, day, keys, entry, block_digests=False)
         _note(services, verified, entries)
         yield verified
@@ -64,9 +66,8 @@ def _note(services: Services, verified: DayVerified, entries: Mapping[date, Entr
     # A purged day's object can only be put back, and then the failure is over.
     repaired = not damage and entry.state == "purged" and entry.failed_step == "gate"
     with suppress(DatabaseError):  # a role that may only read still gets its answer
-        cleared = NO_ERROR if repaired else {}
-        ledger.write(ledger.saving(verified.day, verified_at=services.clock(), **cleared))
-    for finding in damage:
-        if finding.subject != UNREADABLE:
-            mismatch = Mismatch(finding.subject, finding.expected, finding.found)
-            record_failure(ledger, verified.day, "gate", mismatch)
+        cleared = [ledger.recovered(verified.day)] if repaired else []
+        ledger.write(ledger.verified(verified.day, services.clock()), *cleared)
+        for finding in damage:
+            if finding.subject != UNREADABLE:
+                ledger.write(ledger.failed(entry, "gate", finding.subject))

@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 from psycopg.sql import Composable
 
-from retention_assets.ledger.entries import Ledger
+from retention_assets.ledger.days import Ledger
 from retention_assets.postgres.database import milliseconds, settings
 
 _ADD = """

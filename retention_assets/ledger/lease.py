@@ -15,7 +15,7 @@ from datetime import date
 from psycopg.sql import Composable
 
 from retention_assets.errors import DatabaseUnavailable, Refused
-from retention_assets.ledger.entries import Ledger
+from retention_assets.ledger.days import Ledger
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import milliseconds, settings
 

@@ -13,10 +13,6 @@ from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.shapes import Shape
 from retention_assets.postgres.time_column import TimeColumn
 
-Keys = tuple[tuple[str, ...], ...]
-"""Records' keys, as PostgreSQL's text."""
-MAX_SPARED = 10_000
-
 # LOCK TABLE needs a privilege on the whole table, and a query does not. But a query takes its
 # snapshot before its lock, so check that no TRUNCATE or rewrite has committed in between.
 _LOCK_BY_READING = """begin
@@ -88,8 +84,6 @@ class Source:
     operator_schemas: dict[str, str]
     """The schemas whose operators compare our columns, each with one such column."""
     type_oids: tuple[int, ...]
-    spared: Keys = ()
-    """Records that count as pending, even if they have finished."""
 
     @property
     def root(self) -> Table:
@@ -106,20 +100,7 @@ class Source:
 
     @property
     def final(self) -> Composable:
-        final, key = rule(self.config.final_when), self.root.schema.key
-        if not self.spared:
-            return final
-        types = [SQL(self.root.schema.column(name).type) for name in key]
-        rows = (
-            joined(compose("{v}::{t}", v=v, t=t) for v, t in zip(values, types, strict=True))
-            for values in self.spared
-        )
-        return compose(
-            "({final} and ({key}) not in (values ({rows})))",
-            final=final,
-            key=joined(map(Identifier, key)),
-            rows=joined(rows, "), ("),
-        )
+        return rule(self.config.final_when)
 
     @property
     def scope(self) -> Composable:

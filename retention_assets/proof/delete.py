@@ -1,48 +1,180 @@
-"""The one DELETE of users' rows."""
+"""The one DELETE of users' rows. It commits only if it removed proven rows, and nothing else."""
 
+from collections import Counter
+from collections.abc import Sequence
+
+from psycopg.pq.abc import PGresult
 from psycopg.sql import SQL, Composable
 
+from retention_assets.errors import DatabaseError, Mismatch, Refused
+from retention_assets.format.lines import LineSet
+from retention_assets.ledger import holds
+from retention_assets.ledger.lease import require_lease
+from retention_assets.ledger.purges import checkpoint
 from retention_assets.postgres.compose import all_of, compose, joined
-from retention_assets.postgres.records.rows import (
-    Link,
-    links,
-    tally_of,
-    with_queries,
-    written_before,
-)
+from retention_assets.postgres.database import Database, Transaction
+from retention_assets.postgres.failures import CONFLICTS
+from retention_assets.postgres.inspection import Inspection, signature_of
+from retention_assets.postgres.records.rows import links, number, with_queries
+from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, reading
 from retention_assets.postgres.source import Source
+from retention_assets.proof.blocks import (
+    ARCHIVE_AGAIN,
+    BlockProof,
+    ProvenRows,
+    prove_lines,
+)
+from retention_assets.proof.day import LeasedDay
+from retention_assets.proof.gate import Verified
+from retention_assets.proof.rows import RowReader
+from retention_assets.words import count
+
+_RETRIES = 3
+
+# The counters also hold what earlier transactions of the session deleted, so we read them twice.
+_DELETED_SO_FAR = SQL("""
+select oid::regclass, pg_stat_get_xact_tuples_deleted(oid) from pg_class
+where relkind = 'r' and pg_stat_get_xact_tuples_deleted(oid) > 0""")
 
 
-def deleting(source: Source, condition: Composable) -> Composable:
-    """Deletes the final records that meet `condition`, and returns the `Tally` of what went.
+class Held(Exception):
+    """A hold was put on the day while it was being purged."""
+
+
+class _OtherVersions(Mismatch):
+    """The DELETE removed other row versions than the proven ones, and was rolled back."""
+
+    def __init__(self) -> None:
+        problem = "Rows changed during the purge, so this batch was rolled back."
+        super().__init__(problem, ARCHIVE_AGAIN, "the proven row versions", "others")
+
+
+class LinesChanged(Mismatch):
+    """Archived records were edited or deleted after the gate. Their batch was rolled back."""
+
+    def __init__(self, lines: LineSet, period: str) -> None:
+        records = count(len(lines), "archived record was", "archived records were")
+        problem = f"During the purge, {records} edited or deleted in {period}."
+        super().__init__(problem, ARCHIVE_AGAIN, "no changed record", len(lines), period)
+        self.lines = lines
+
+
+def delete_blocks(verified: Verified, purger: Database, batch: Sequence[int], worker: int) -> None:
+    """Delete the rows of these `verified.blocks` in one transaction, with their checkpoint."""
+    proofs, line_by_line = [verified.blocks[n] for n in batch], False
+    for retries_left in range(_RETRIES, -1, -1):
+        try:
+            return _delete(verified, purger, proofs, worker, line_by_line)
+        except (_OtherVersions, DatabaseError) as error:
+            rewritten = not isinstance(error, DatabaseError) or error.sqlstate in CONFLICTS
+            if not rewritten or not retries_left:
+                raise
+            line_by_line = True  # a row was written since the gate, perhaps with the same content
+    return None
+
+
+def plan_delete(transaction: Transaction, inspection: Inspection) -> None:
+    """Has PostgreSQL check the privileges that the DELETE needs, without running it."""
+    statement = _statement(RowReader(inspection), inspection.source, SQL("false"))
+    transaction.raw(compose("explain {it}", it=statement))
+
+
+def _delete(
+    verified: Verified, purger: Database, proofs: list[BlockProof], worker: int, line_by_line: bool
+) -> None:
+    day, source, ledger = verified.day, verified.day.source, verified.day.ledger
+    # The locks come before the snapshot, so that the guard sees every hold and DDL that came first.
+    opening = [
+        *reading(source),
+        *BLOCK_SETTINGS,
+        holds.freezing(ledger),
+        source.lock("row exclusive"),
+        SQL("set constraints all immediate"),  # so that no trigger runs after we have counted
+    ]
+    guard = compose(
+        "select {ours}, {held}, {signature}",
+        ours=day.lease.fence,
+        held=holds.is_held(ledger, day.date),
+        signature=signature_of(source),
+    )
+    with purger.transaction("delete", opening) as transaction:
+        proven = [_proven_rows(day, transaction, proof, line_by_line) for proof in proofs]
+        counts = {
+            table.label: sum(rows.versions.final_counts[table.position] for rows in proven)
+            for table in source.tables
+        }
+        lines, key = LineSet.union(rows.lines for rows in proven), verified.entry.manifest_key or ""
+        state, before, *returned, after = transaction.raw(
+            guard,
+            _DELETED_SO_FAR,
+            *(_statement(day.rows, source, rows.condition) for rows in proven),
+            _DELETED_SO_FAR,
+        )
+        ours, held, signature = (state.get_value(0, column) or b"" for column in range(3))
+        require_lease(ours == b"t")
+        if held == b"t":
+            raise Held
+        day.inspection.require_current(signature.decode())
+        for rows, result in zip(proven, returned, strict=True):
+            if day.rows.parse(result.get_value(0, 0)).final != rows.versions.final:
+                raise _OtherVersions
+        _require_nothing_else_deleted(counts, _counters(after) - _counters(before))
+        if lines:
+            transaction.commit_with_next()
+            transaction.raw(checkpoint(ledger, day.date, key, worker, lines, counts))
+
+
+def _proven_rows(
+    day: LeasedDay, transaction: Transaction, proof: BlockProof, line_by_line: bool
+) -> ProvenRows:
+    block = proof.block
+    if not (line_by_line or proof.difference):
+        return ProvenRows(block.span.condition(day.source), proof.versions, block.unpurged)
+    rows = prove_lines(day, transaction, block)
+    if (changed := block.unpurged - rows.lines) and not day.source.config.rows_may_change:
+        raise LinesChanged(changed, block.span.period(day.source))
+    return rows
+
+
+def _statement(rows: RowReader, source: Source, condition: Composable) -> Composable:
+    """Deletes the final records that meet `condition`, and returns the digest of their versions.
 
     Parents and children go in one statement. Foreign keys are checked, and cascade, only at its
     end, when the children are gone already.
     """
-    queries = [
-        (link.name, compose("{it} returning {outputs}", it=_delete(link), outputs=link.outputs))
-        for link in _final(source, condition)
+    deletes = [
+        (
+            link.name,
+            compose(
+                "delete from {target} {using} where {condition} returning {outputs}",
+                target=link.target,
+                using=compose("using {parent}", parent=link.parent) if link.parent else SQL(""),
+                condition=link.condition,
+                outputs=link.outputs,
+            ),
+        )
+        for link in links(source, all_of([condition, source.final]))
     ]
-    tallies = joined(map(tally_of, source.tables), "\nunion all ")
-    return joined([with_queries(queries), tallies], "\n")
+    return joined([with_queries(deletes), compose("select {it}", it=rows.versions_sql)], "\n")
 
 
-def deleting_older(source: Source, condition: Composable, horizon: int) -> Composable:
-    """Of a source with no children, only rows from before `horizon`. It returns no rows."""
-    # None of our locks keeps a partition from being attached, with old rows that we never saw.
-    inspected = compose("tableoid = any({oids}::oid[])", oids=list(source.root.partition_oids))
-    (root,) = _final(source, all_of([condition, written_before(horizon), inspected]))
-    return _delete(root)
+def _counters(result: PGresult) -> Counter[str]:
+    rows = range(result.ntuples)
+    return Counter({(result.get_value(n, 0) or b"").decode(): number(result, n, 1) for n in rows})
 
 
-def _final(source: Source, condition: Composable) -> list[Link]:
-    return links(source, all_of([condition, source.final]))
-
-
-def _delete(link: Link) -> Composable:
-    return compose(
-        "delete from {target} {using} where {condition}",
-        target=link.target,
-        using=compose("using {parent}", parent=link.parent) if link.parent else SQL(""),
-        condition=link.condition,
-    )
+def _require_nothing_else_deleted(proven: dict[str, int], deleted: Counter[str]) -> None:
+    """The proven rows were all deleted, so if the totals are equal, no other row was."""
+    expected, found = sum(proven.values()), deleted.total()
+    if found < expected:
+        raise Refused(
+            "PostgreSQL did not count the deleted rows, so we cannot show that nothing else went, "
+            "and rolled back. Set track_counts = on."
+        )
+    if found > expected:
+        tables = ", ".join(f"{rows:,} of {table}" for table, rows in sorted(deleted.items()))
+        raise Refused(
+            f"Deleting {count(expected, 'archived row')} would have removed {found:,} ({tables}), "
+            "so it was rolled back. A cascade or a trigger deletes rows that are in no archive. "
+            "Make them part of the source with `children`, or stop that trigger from deleting."
+        )

@@ -1,190 +1,381 @@
 """The gate: the proof that a day's online rows, its manifest and its stored object agree."""
 
-import time
-from collections.abc import Callable
+import math
+import random
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from datetime import date
-from typing import TypeVar
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
 
-from retention_assets.errors import Mismatch, Refused
+from retention_assets.days import period
+from retention_assets.errors import Damage, Mismatch, ObjectCold, Refused
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.manifest import Block
-from retention_assets.ledger.checkpoints import purged_blocks
-from retention_assets.ledger.entries import Entry
+from retention_assets.format.lines import LineSet
+from retention_assets.format.manifest import Revision
+from retention_assets.format.schema import Definition
+from retention_assets.ledger.days import Entry
+from retention_assets.ledger.purges import purged_lines
+from retention_assets.parallel import in_order
 from retention_assets.postgres.catalog.overlap import require_apart
+from retention_assets.postgres.records.ctids import locate
 from retention_assets.postgres.records.snapshot import Snapshot
-from retention_assets.postgres.records.survey import DayCount, pending_keys
-from retention_assets.proof.evidence import Proof
-from retention_assets.proof.online import (
-    prove_blocks,
-    require_same_counts,
-    require_same_definition,
+from retention_assets.postgres.records.survey import count_days, oldest_pending
+from retention_assets.proof.blocks import (
+    ARCHIVE_AGAIN,
+    BlockProof,
+    StoredBlock,
+    pending_is_unchanged,
+    prove_block,
 )
-from retention_assets.proof.scans import count_day
-from retention_assets.proof.stored import verify_copy, verify_object
-from retention_assets.run.outcomes import Check, CheckName, Failed, Gated, GateFailed
-from retention_assets.run.services import Services
-from retention_assets.run.step import NO_ERROR, Work, run_step
-from retention_assets.store.archive import Revision
+from retention_assets.proof.day import LeasedDay
+from retention_assets.words import count
 
-Result = TypeVar("Result")
+CheckName = Literal["stored_object", "online_counts", "online_sha256", "edited_rows"]
 
-
-def gate_day(services: Services, source: str, day: date) -> Gated | Failed:
-    return run_step(services, source, day, "gate", pass_gate)
+_MAX_TRANSACTIONS_SINCE = 2**31
+_SEAL = object()
 
 
-def pass_gate(work: Work) -> Gated:
-    """Leaves the proof in the services, or raises `GateFailed`."""
-    began, entry = time.monotonic(), work.entry()
-    if not entry.revision:
-        raise Refused("The day has no archive. Archive it first.")
-    try:
-        revision = current_revision(work, entry)
-    except Mismatch as mismatch:
-        raise GateFailed((Check.failed("stored_object", mismatch, work.period),)) from None
-    comparison = Comparison(work, entry, revision)
-    mismatches: dict[CheckName, Mismatch] = {}
+@dataclass(frozen=True)
+class Check:
+    name: CheckName
+    passed: bool
+    subject: str
+    """What was found, as a sentence."""
+    expected: str
+    found: str
+    period: str
+    """The time range that was checked or, on a failure, that is affected."""
 
-    def outcome(name: CheckName, check: Callable[[], Result]) -> Result | None:
-        try:
-            return check()
-        except Mismatch as mismatch:
-            mismatches[name] = mismatch
-            return None
-
-    with ThreadPoolExecutor(1) as beside:
-        stored = beside.submit(outcome, "stored_object", comparison.stored_object)
-        with work.snapshot() as snapshot:
-            count = comparison.count(snapshot)
-            outcome("online_counts", lambda: comparison.online_counts(count))
-            proof = outcome("online_sha256", lambda: comparison.online_sha256(snapshot, count))
-        stored.result()
-    checks = tuple(
-        Check.failed(check.name, mismatches[check.name], work.period)
-        if check.name in mismatches
-        else check
-        for check in comparison.passing(count)
-    )
-    if mismatches or proof is None:
-        raise GateFailed(checks)
-    comparison.keep(proof)
-    if entry.failed_step == "gate":
-        work.save(**NO_ERROR)
-    seconds = time.monotonic() - began
-    return Gated(*work.id, entry.revision, checks, count.pending[0], count.oldest_pending, seconds)
+    @classmethod
+    def failed(cls, name: CheckName, mismatch: Mismatch, period: str) -> "Check":
+        where = mismatch.period or period
+        return cls(name, False, mismatch.problem, mismatch.expected, mismatch.found, where)
 
 
-def unknown_revision(work: Work, entry: Entry) -> RevisionKey | None:
-    """The store's newest revision of the day, if it comes after the ledger's."""
-    known, stored = RevisionKey.parse(entry.manifest_key), work.archive.revisions(work.day)
-    return stored[-1] if stored and (not known or stored[-1].name > known.name) else None
+class CheckFailed(Mismatch):
+    """Reads as its first mismatch, and lists every check that was made."""
+
+    def __init__(
+        self, period: str, failed: dict[CheckName, Mismatch], passed: tuple[Check, ...] = ()
+    ) -> None:
+        first = next(iter(failed.values()))
+        super().__init__(first.problem, first.cure, first.expected, first.found, first.period)
+        self.checks = (*(Check.failed(name, m, period) for name, m in failed.items()), *passed)
 
 
-def current_revision(work: Work, entry: Entry) -> Revision:
-    """The ledger's revision, provided that it is unaltered and that restore would prefer it."""
-    newer = unknown_revision(work, entry)
-    if later := newer.manifest if newer else entry.announced_key:
-        raise Mismatch("newest manifest", entry.manifest_key, f"{later}, begun later")
-    key = RevisionKey.parse(entry.manifest_key)
-    if key is None:
-        raise Mismatch("manifest key in the ledger", "one of ours", entry.manifest_key)
-    revision = work.archive.load(key.within(work.archive.folder(work.day)))
-    Mismatch.require("manifest SHA-256", entry.manifest_sha256, revision.manifest_sha256)
-    return revision
+@dataclass(frozen=True)
+class Verified:
+    """The evidence that a purge needs. Only `gate` and `gate_if_unchanged` make one."""
 
+    day: LeasedDay
+    entry: Entry
+    revision: Revision
+    """Its whole object was read back and verified."""
+    blocks: tuple[BlockProof, ...]
+    """Those that have lines left to purge."""
+    checks: tuple[Check, ...]
+    pending: int
+    oldest_pending: datetime | None
+    seal: object = field(repr=False)
 
-def unpurged_blocks(work: Work, entry: Entry, revision: Revision) -> dict[int, Block]:
-    if entry.state == "purged":
-        return {}
-    done = purged_blocks(work.ledger, work.day, entry.manifest_key or "")
-    return {n: block for n, block in enumerate(revision.manifest.blocks) if n not in done}
+    def __post_init__(self) -> None:
+        if self.seal is not _SEAL:
+            raise TypeError("Only the gate makes a Verified.")
 
 
 @dataclass
-class Comparison:
-    """The gate's three checks on one revision. Each raises `Mismatch`."""
+class _Online:
+    """What the day's online rows were found to be. Counts have one item for each table."""
 
-    work: Work
-    entry: Entry
-    revision: Revision
+    expected: list[int]
+    found: list[int]
+    blocks: list[BlockProof] = field(default_factory=list)
+    mismatched: list[BlockProof] = field(default_factory=list)
+    pending: int = 0
+    oldest_pending: datetime | None = None
+    unchanged: bool = True
+    """The revision still says exactly what is online."""
 
-    def __post_init__(self) -> None:
-        self.blocks = unpurged_blocks(self.work, self.entry, self.revision)
-        earlier = self.work.services.proofs.pop(self.work.id, None)
-        self._earlier = earlier if earlier and earlier.revision == self.revision else None
-        self.work = self.work.sparing(self._earlier.spared if self._earlier else ())
 
-    def stored_object(self) -> None:
-        def progress(done: int) -> None:
-            self.work.report("gate", done, self.revision.manifest.record_count)
+def gate(day: LeasedDay, *, written: Revision | None = None, allow_late: bool = False) -> Verified:
+    """Raises `CheckFailed` unless every final record that is left to purge is as it was archived.
 
-        if not self._earlier:
-            verify_object(self.work.services.store, self.revision, progress=progress)
-        elif not self._earlier.gated:  # this run has written it
-            verify_copy(self.work.services.store, self.revision, progress)
+    A pending record that has finished since then fails nothing, and stays for the next revision.
+    So does a late record under `allow_late`, which is for a run that has just archived the day, and
+    any changed record in a source with `rows_may_change`. `written` is what this run has written.
+    """
+    entry = day.entry()
+    if not entry.revision:
+        raise Refused("The day has no archive. Archive it first.")
+    try:
+        revision = current_revision(day, entry)
+    except Mismatch as mismatch:
+        raise CheckFailed(day.period, {"stored_object": mismatch}) from None
+    unpurged, ours = _unpurged(day, revision), revision == written
 
-    def count(self, snapshot: Snapshot) -> DayCount:
-        work = self.work
-        require_apart(snapshot.transaction, work.source, work.day, work.inspection.neighbours)
-        return count_day(work, snapshot, len(self.blocks))
+    failed: dict[CheckName, Mismatch] = {}
+    with ThreadPoolExecutor(1) as beside:
+        reading = beside.submit(_read_back, day, revision, unpurged, just_written=ours)
+        try:
+            online = _examine(day, entry, revision, unpurged, not ours, allow_late=allow_late)
+        except Damage as damage:  # met while comparing a block's lines
+            raise CheckFailed(day.period, {"stored_object": damage}) from None
+        except Mismatch as changed:
+            both: dict[CheckName, Mismatch] = {"online_counts": changed, "online_sha256": changed}
+            raise CheckFailed(day.period, both) from None
+        try:
+            reading.result()
+        except Mismatch as damage:
+            failed["stored_object"] = damage
+    if failed := failed | _online_mismatches(day, online):
+        _note_reported_edits(day, entry, online)
+        passed = tuple(c for c in _passed(day, revision, online) if c.name not in failed)
+        raise CheckFailed(day.period, failed, passed)
+    return _verified(day, entry, revision, online)
 
-    def online_counts(self, count: DayCount) -> None:
-        if self.blocks:
-            require_same_definition(self.work, self.revision.manifest)
-        require_same_counts(self.work, self.blocks, count)
 
-    def online_sha256(
-        self, snapshot: Snapshot, count: DayCount, *, for_reuse: bool = False
-    ) -> Proof:
-        work, manifest, earlier = self.work, self.revision.manifest, self._earlier
-        if self.blocks:
-            require_same_definition(work, manifest)
-        if earlier and self._nothing_written_since(earlier, count):
-            return earlier
-        blocks = prove_blocks(
-            work,
-            snapshot,
-            manifest,
-            list(self.blocks),
-            pending_too=for_reuse and self.entry.state == "archived",
-            stop_early=for_reuse,
+def gate_if_unchanged(day: LeasedDay, entry: Entry) -> Verified | None:
+    """The same gate, for reusing a revision. It gives None at the first change of any kind.
+
+    It raises `Damage` if a stored file is damaged, and `ObjectCold` if it cannot be read now.
+    """
+    try:
+        revision = current_revision(day, entry)
+        unpurged = _unpurged(day, revision)
+        online = _examine(day, entry, revision, unpurged, True, stop_at_a_change=True)
+    except Damage:
+        raise
+    except Mismatch:
+        return None
+    if not online.unchanged:
+        return None
+    _read_back(day, revision, unpurged, just_written=False)
+    return _verified(day, entry, revision, online)
+
+
+def unknown_revision(day: LeasedDay, entry: Entry) -> RevisionKey | None:
+    """The store's newest revision of the day, if it comes after the ledger's."""
+    stored = day.archive.revisions(day.date)
+    return stored[-1] if stored and (not entry.key or stored[-1].name > entry.key.name) else None
+
+
+def current_revision(day: LeasedDay, entry: Entry) -> Revision:
+    """The ledger's revision. Readers start from the newest, so rows may go under no other."""
+    newer = unknown_revision(day, entry)
+    if (later := newer.manifest if newer else entry.announced_key) or not entry.key:
+        problem = f"The revision {later} was begun after the one that the ledger has."
+        raise Mismatch(problem, ARCHIVE_AGAIN, entry.manifest_key, later)
+    return day.archive.load(day.archive.key_of(day.date, entry.key.name), entry.manifest_sha256)
+
+
+def _unpurged(day: LeasedDay, revision: Revision) -> LineSet:
+    return revision.manifest.final_lines - purged_lines(day.ledger, revision)
+
+
+def _read_back(day: LeasedDay, revision: Revision, unpurged: LineSet, just_written: bool) -> None:
+    def progress(done: int) -> None:
+        day.report("gate", done, revision.manifest.record_count)
+
+    try:
+        if just_written:
+            day.archive.verify_copy(revision, progress)
+        else:
+            day.archive.verify(revision, progress)
+    except ObjectCold:
+        if unpurged:  # otherwise there is nothing to delete, and a cold object is no damage
+            raise
+
+
+def _examine(
+    day: LeasedDay,
+    entry: Entry,
+    revision: Revision,
+    unpurged: LineSet,
+    take_sample: bool,
+    *,
+    allow_late: bool = False,
+    stop_at_a_change: bool = False,
+) -> _Online:
+    """Raises `Mismatch` if the source is no longer defined as it was archived."""
+    with day.snapshot() as snapshot:
+        require_apart(snapshot.transaction, day.source, day.date, day.inspection.neighbours)
+        if entry.state == "purged" and not unpurged:
+            return _count_what_is_left(day, snapshot, entry, allow_late)
+        _require_same_definition(day, revision)
+        trusted = _versions_can_be_trusted(day, entry, snapshot)
+        online = _Online([0] * len(day.source.tables), [0] * len(day.source.tables))
+        proofs = _prove_blocks(day, snapshot, revision, unpurged, trusted, take_sample)
+        with closing(proofs):
+            for proof in proofs:
+                _add_block(online, proof, _is_acceptable(day, proof, allow_late))
+                online.unchanged = online.unchanged and not proof.difference
+                # Once the purge has begun, a pending row matters only when it is new, or finishes.
+                if online.unchanged and entry.state == "archived":
+                    online.unchanged = pending_is_unchanged(
+                        day, snapshot, proof, by_versions=trusted
+                    )
+                if stop_at_a_change and not online.unchanged:
+                    return online
+        online.unchanged = online.unchanged and online.pending == entry.pending_count
+        for proof in online.blocks:
+            if proof.versions.pending_counts[0] and not online.oldest_pending:
+                with snapshot.worker() as transaction:
+                    among = proof.block.span.condition(day.source)
+                    online.oldest_pending = oldest_pending(transaction, day.source, among)
+        return online
+
+
+def _require_same_definition(day: LeasedDay, revision: Revision) -> None:
+    """A manifest says nothing of rows that are chosen, or written as lines, in another way."""
+    manifest = revision.manifest
+    if (manifest.range_start, manifest.range_end) != (day.start, day.end):
+        then = period(manifest.range_start, manifest.range_end, day.source.timezone)
+        raise Mismatch("The day's time range has changed.", ARCHIVE_AGAIN, then, day.period)
+    for name in Definition.model_fields:
+        before, now = getattr(manifest, name), getattr(day.source.definition, name)
+        if before != now and isinstance(now, tuple):
+            problem = f"The definition of the source's {name} has changed."
+            raise Mismatch(problem, ARCHIVE_AGAIN, "the archived one", "a changed one")
+        if before != now:
+            raise Mismatch(f"The setting {name} has changed.", ARCHIVE_AGAIN, before, now)
+
+
+def _versions_can_be_trusted(day: LeasedDay, entry: Entry, snapshot: Snapshot) -> bool:
+    """Whether no transaction id that the revision saw can have been given out again."""
+    return (
+        entry.exported_xid is not None
+        and 0 <= snapshot.next_xid - entry.exported_xid < _MAX_TRANSACTIONS_SINCE
+        and day.rows.versions_fix_content
+    )
+
+
+def _prove_blocks(
+    day: LeasedDay,
+    snapshot: Snapshot,
+    revision: Revision,
+    unpurged: LineSet,
+    trusted: bool,
+    take_sample: bool,
+) -> Generator[BlockProof, None, None]:
+    stored = day.archive.excerpt(revision)
+    spans = locate(snapshot, (day.span(extent.block) for extent in stored.extents))
+    blocks = [
+        StoredBlock(stored, extent, span, unpurged.within(extent.final))
+        for extent, span in zip(stored.extents, spans, strict=True)
+    ]
+    # Some blocks are rendered even if their versions agree, as a check on the shortcut itself.
+    candidates = [block.extent.offset for block in blocks if block.unpurged and take_sample]
+    wanted = max(1, math.ceil(len(candidates) * day.config.purge.sample))
+    sample = set(random.sample(candidates, min(wanted, len(candidates))))
+
+    def prove(block: StoredBlock) -> BlockProof:
+        by_versions = trusted and block.extent.offset not in sample
+        return prove_block(day, snapshot, block, by_versions=by_versions)
+
+    return in_order(prove, blocks, day.config.limits.workers)
+
+
+def _is_acceptable(day: LeasedDay, proof: BlockProof, allow_late: bool) -> bool:
+    """If a block that differs is accepted, its delete first compares it line by line."""
+    found = proof.difference
+    if found is None or day.source.config.rows_may_change:
+        return True
+    return not (found.edited or found.gone) and (allow_late or not found.late)
+
+
+def _add_block(online: _Online, proof: BlockProof, acceptable: bool) -> None:
+    block, found = proof.block, proof.versions.final_counts
+    expected = found
+    if not acceptable:
+        online.mismatched.append(proof)
+        whole = block.extent.block.final_counts
+        expected = whole if block.is_whole else (len(block.unpurged), *found[1:])
+    online.expected = [a + b for a, b in zip(online.expected, expected, strict=True)]
+    online.found = [a + b for a, b in zip(online.found, found, strict=True)]
+    online.pending += proof.versions.pending_counts[0]
+    online.blocks.append(proof)
+
+
+def _count_what_is_left(
+    day: LeasedDay, snapshot: Snapshot, entry: Entry, allow_late: bool
+) -> _Online:
+    """Of a day that is purged whole. There is no block to prove, and none will be deleted."""
+    left = count_days(snapshot.transaction, day.source, [day.date])[day.date]
+    late = left.final[0] and left.records > entry.pending_count
+    refused = late and not (allow_late or day.source.config.rows_may_change)
+    return _Online(
+        expected=[0 if refused else rows for rows in left.final],
+        found=list(left.final),
+        pending=left.pending[0],
+        oldest_pending=left.oldest_pending,
+        unchanged=not left.final[0] and left.pending[0] == entry.pending_count,
+    )
+
+
+def _online_mismatches(day: LeasedDay, online: _Online) -> dict[CheckName, Mismatch]:
+    failed: dict[CheckName, Mismatch] = {}
+    for table, expected, found in zip(
+        day.source.tables, online.expected, online.found, strict=True
+    ):
+        if expected != found:
+            problem = (
+                f"{table.label} has {count(found, 'final row')} of this day, and the archive "
+                f"expects {expected:,}."
+            )
+            failed.setdefault("online_counts", Mismatch(problem, ARCHIVE_AGAIN, expected, found))
+    if online.mismatched:
+        first, last = (online.mismatched[n].block.extent.block for n in (0, -1))
+        differences = [proof.difference for proof in online.mismatched if proof.difference]
+        kinds = (
+            (sum(len(each.edited) for each in differences), "edited"),
+            (sum(len(each.gone) for each in differences), "deleted or moved"),
+            (sum(each.late for each in differences), "added"),
         )
-        spared = work.source.spared
-        if count.pending[0] and blocks and not earlier:
-            spared = pending_keys(snapshot.transaction, work.source, work.day)
-        signature = work.inspection.signature
-        return Proof(self.revision, signature, snapshot.horizon, blocks, spared, gated=False)
-
-    def keep(self, proof: Proof) -> None:
-        """To be called once all three checks have passed."""
-        self.work.services.proofs[self.work.id] = replace(proof, gated=True)
-
-    def passing(self, count: DayCount) -> list[Check]:
-        """How each check reads when it passes."""
-        tables = self.work.source.tables
-        rows = ", ".join(f"{table.label} {count.final[table.position]}" for table in tables)
-        facts: dict[CheckName, tuple[str, str]] = {
-            "stored_object": ("stored object SHA-256", self.revision.manifest.sha256),
-            "online_counts": ("final rows", rows),
-            "online_sha256": ("blocks with the manifest's SHA-256", str(len(self.blocks))),
-        }
-        return [
-            Check(name, True, subject, value, value, self.work.period)
-            for name, (subject, value) in facts.items()
-        ]
-
-    def _nothing_written_since(self, earlier: Proof, count: DayCount) -> bool:
-        """Then the rows are the very versions that this run has rendered already.
-
-        A row version from before the horizon that is visible now was visible then. Each
-        delete shows the same again, for the rows that it removes.
-        """
-        proven = [earlier.blocks[n].tally.final for n in self.blocks if n in earlier.blocks]
-        return (
-            earlier.signature == self.work.inspection.signature
-            and len(proven) == len(self.blocks)
-            and count.newest_final < earlier.horizon
-            and tuple(map(sum, zip(*proven, strict=True))) == count.final
+        parts = (f"{count(n, 'record was', 'records were')} {how}" for n, how in kinds if n)
+        when = day.span(first, last).period(day.source)
+        problem = f"Since the day was archived, {' and '.join(parts)} in {when}."
+        failed["online_sha256"] = Mismatch(
+            problem, ARCHIVE_AGAIN, first.final_sha256, differences[0].online_sha256, when
         )
+    return failed
+
+
+def _note_reported_edits(day: LeasedDay, entry: Entry, online: _Online) -> None:
+    differences = [proof.difference for proof in online.mismatched if proof.difference]
+    if lines := LineSet.union(each.edited for each in differences):
+        day.lease.write(day.ledger.edited_lines_reported(entry, lines))
+
+
+def _passed(day: LeasedDay, revision: Revision, online: _Online) -> Iterator[Check]:
+    """How each check reads when it passes."""
+    digest = revision.manifest.sha256
+    yield Check(
+        "stored_object", True, f"The object's SHA-256 is {digest}.", digest, digest, day.period
+    )
+    rows = ", ".join(f"{t.label} {online.found[t.position]}" for t in day.source.tables)
+    yield Check("online_counts", True, f"Final rows: {rows}.", rows, rows, day.period)
+    ways = [proof.proven_by for proof in online.blocks if proof.block.unpurged]
+    summary = (
+        f"Proven: {count(ways.count('versions'), 'block')} by row versions, and "
+        f"{ways.count('content'):,} by rendering."
+    )
+    yield Check("online_sha256", True, summary, str(len(ways)), str(len(ways)), day.period)
+
+
+def _verified(day: LeasedDay, entry: Entry, revision: Revision, online: _Online) -> Verified:
+    fingerprint = sum(proof.versions.fingerprint for proof in online.blocks)
+    if online.unchanged and entry.state == "archived" and fingerprint != entry.fingerprint:
+        day.lease.write(day.ledger.found_unchanged(day.date, fingerprint))
+    return Verified(
+        day,
+        entry,
+        revision,
+        blocks=tuple(proof for proof in online.blocks if proof.block.unpurged),
+        checks=tuple(_passed(day, revision, online)),
+        pending=online.pending,
+        oldest_pending=online.oldest_pending,
+        seal=_SEAL,
+    )

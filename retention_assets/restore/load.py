@@ -4,10 +4,8 @@ from psycopg import RawCursor
 
 from retention_assets.errors import Refused
 from retention_assets.format.schema import Definition
-from retention_assets.ledger.returns import Returns
 from retention_assets.postgres.database import Database, settings, use_search_path
-from retention_assets.postgres.records.render import warm_heaps
-from retention_assets.postgres.records.snapshot import VALUE_SETTINGS
+from retention_assets.postgres.records.snapshot import VALUE_SETTINGS, warm_heaps
 from retention_assets.restore.destination import Destination
 from retention_assets.restore.statement import Statement
 
@@ -31,9 +29,8 @@ class Loader:
         database: Database,
         destination: Destination,
         definition: Definition,
-        returns: Returns | None,
     ) -> None:
-        self._database, self._destination, self._returns = database, destination, returns
+        self._database, self._destination = database, destination
         statement = Statement(destination, definition)
         self._targets = statement.targets
         self._statements = {empty: statement.sql(empty).as_string() for empty in (False, True)}
@@ -61,6 +58,4 @@ class Loader:
                         "dropped restored rows, so their block was rolled back. Disable it for "
                         "the restore, or restore with --into SCHEMA."
                     )
-            if self._returns:
-                self._returns.add(transaction, inserted[0])
         return {target.label: n for target, n in zip(self._targets, inserted, strict=True)}

@@ -5,12 +5,11 @@ from datetime import date
 
 from retention_assets.errors import ConfigError, Refused
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.manifest import Manifest
+from retention_assets.format.manifest import Manifest, Revision
 from retention_assets.history.days import check_range, require_whole
 from retention_assets.history.precedence import winners_first
 from retention_assets.history.verify import ledger_entries
 from retention_assets.run.services import Services
-from retention_assets.store.archive import Revision
 
 
 @dataclass(frozen=True)

@@ -15,20 +15,17 @@ from retention_assets.admin.holds import add_hold
 from retention_assets.days import stretches
 from retention_assets.errors import ConfigError, DatabaseError, Unavailable
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.manifest import Block, Manifest
+from retention_assets.format.manifest import Block, Manifest, Revision
 from retention_assets.history.reused_keys import ReusedKeys, refusal
-from retention_assets.ledger.returns import Returns
 from retention_assets.parallel import in_order
-from retention_assets.proof.stored import read_blocks
 from retention_assets.restore.create import Copies
 from retention_assets.restore.destination import Destination, exclusively
 from retention_assets.restore.live import live_destination
 from retention_assets.restore.load import KeyTaken, Loader
 from retention_assets.restore.omitted import omission_notes, require_defaults
 from retention_assets.restore.plan import Plan, plan_restore
+from retention_assets.retries import retrying
 from retention_assets.run.services import Services
-from retention_assets.run.step import with_retries
-from retention_assets.store.archive import Revision
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +94,7 @@ def _hold(
     """Plans a live restore and holds its days. One that is refused leaves no hold."""
 
     def listing() -> list[RevisionKey]:
-        keys = with_retries(services, source, services.archive(source).revisions)
+        keys = retrying(services.config.limits, source)(services.archive(source).revisions)
         return [key for key in keys if first <= key.day <= last]
 
     while True:
@@ -134,9 +131,7 @@ def _load(
 
     def load_all() -> None:
         nonlocal empty
-        ledger = services.ledger(manifest.source)
-        returns = Returns(ledger, revision.key.day) if destination.live else None
-        loader = Loader(services.database, destination, manifest, returns)
+        loader = Loader(services.database, destination, manifest)
 
         def load(stored: tuple[Block, bytes]) -> dict[str, int]:
             block, lines = stored
@@ -145,7 +140,7 @@ def _load(
 
         try:
             with (
-                closing(read_blocks(services.store, revision)) as blocks,
+                closing(services.archive(manifest.source).read_blocks(revision)) as blocks,
                 closing(in_order(load, blocks, services.config.limits.workers, ahead=1)) as done,
             ):
                 for counts in done:
@@ -154,7 +149,7 @@ def _load(
             empty = False  # another attempt finds some of the blocks there
 
     try:
-        with_retries(services, subject, load_all)
+        retrying(services.config.limits, subject)(load_all)
     except KeyTaken as taken:
         every = "--into SCHEMA " * destination.live + "--reused-keys all"
         raise refusal(manifest, taken.table, every, "--reused-keys newest") from None

@@ -1,23 +1,19 @@
 """A run over many days: everything that is due, oldest first, each source on its own."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from datetime import date
-from functools import partial
 
-from retention_assets.archive.day import archive_day
-from retention_assets.days import days_between, month_of, require_range
+from retention_assets.days import ONE_DAY, days_between, require_range
 from retention_assets.errors import ConfigError, RetentionError, StoreError, Unavailable
-from retention_assets.proof.gate import gate_day
-from retention_assets.purge.day import purge_day
-from retention_assets.purge.eligibility import planned_wait, reason_to_wait
-from retention_assets.purge.monthly import purge_month
-from retention_assets.run.due import Due, find_due
-from retention_assets.run.outcomes import Failed, Outcome
+from retention_assets.retries import retrying
+from retention_assets.run.day import Steps, require_archivable, work_on_day
+from retention_assets.run.due import Due, describe_strays, find_due
+from retention_assets.run.month import purge_month
+from retention_assets.run.outcomes import Failed, Outcome, failure
 from retention_assets.run.services import Services
-from retention_assets.run.step import failure, require_archivable, with_retries
-from retention_assets.run.strays import describe_strays
+from retention_assets.run.waiting import planned_wait, reason_to_wait
 
 log = logging.getLogger(__name__)
 
@@ -52,88 +48,111 @@ class Request:
 
 def run(services: Services, request: Request) -> Iterator[Outcome]:
     """Faults come as `Failed`. Only a senseless request, or no database at all, is raised."""
-    selected = request.days(services)
-    with_retries(services, "ledger", services.require_ledger)
-    due: dict[str, list[Due]] = {}
+    selected, limits = request.days(services), services.config.limits
+    retrying(limits, "ledger")(services.require_ledger)
+    today = retrying(limits, "ledger")(services.today_by_both_clocks)
+    if services.today() > today + ONE_DAY:
+        log.warning(
+            "By the database's clock it is only %s, so we go by that. Set both right.", today
+        )
+    rounds: dict[date, dict[str, list[Due]]] = {}
     for source, days in selected.items():
         try:
-            due[source] = with_retries(services, source, partial(_plan, services, source, days))
+            over = [day for day in days if day < today]
+            for due in retrying(limits, source)(_plan, services, source, over):
+                of_round = rounds.setdefault(services.policy.round_of(due.entry.archive_date), {})
+                of_round.setdefault(source, []).append(due)
         except RetentionError as error:
             yield failure(source, None, "archive" if request.archive else "purge", error)
-    if services.config.purge.policy == "monthly":
-        yield from _by_month(services, request, due)
-    else:
-        for source in due:
-            yield from _by_day(services, request, due[source])
+    for first, due_days in sorted(rounds.items()):
+        yield from _Round(services, request, bool(services.policy.proven_together(first))).run(
+            first, due_days
+        )
 
 
 def _plan(services: Services, source: str, days: list[date]) -> list[Due]:
+    services.register(source)
     for strays in describe_strays(services, source):
         log.warning("%s: %s", source, strays)
     return find_due(services, source, days)
 
 
-def _by_day(services: Services, request: Request, days: list[Due]) -> Iterator[Outcome]:
-    outages = 0
-    for due in days:
-        errors = []
-        for outcome in _guarded(services, request, due):
-            errors += [outcome.error] if isinstance(outcome, Failed) else []
-            yield outcome
-        outages = outages + 1 if errors and isinstance(errors[0], Unavailable | StoreError) else 0
-        if outages >= _OUTAGES_IN_A_ROW or any(isinstance(e, ConfigError) for e in errors):
-            if due is not days[-1]:
-                log.warning("%s: leaving its later days to the next run.", due.entry.source)
-            return
+@dataclass
+class _Round:
+    services: Services
+    request: Request
+    together: bool
+    """Its days are purged only after all of them are proven, instead of one by one."""
+    failed: set[tuple[str, date]] = field(default_factory=set)
 
+    def run(self, first: date, due: dict[str, list[Due]]) -> Iterator[Outcome]:
+        for days in due.values():
+            yield from self._source(days)
+        if self.together and self.request.purge:
+            entries = (each.entry for days in due.values() for each in days)
+            ripe = {
+                (e.source, e.archive_date) for e in entries if not planned_wait(self.services, e)
+            }
+            if ripe:
+                may_archive = self.request.archive
+                yield from purge_month(self.services, first, ripe, may_archive, self.failed)
 
-def _guarded(services: Services, request: Request, due: Due) -> Iterator[Outcome]:
-    source, day = due.entry.source, due.entry.archive_date
-    try:
-        yield from _one_day(services, request, due)
-    except RetentionError as error:  # from reading the ledger between steps
-        yield failure(source, day, "purge", error)
-
-
-def _one_day(services: Services, request: Request, due: Due) -> Iterator[Outcome]:
-    entry, source, day = due.entry, due.entry.source, due.entry.archive_date
-    ledger, monthly = services.ledger(source), services.config.purge.policy == "monthly"
-    # What is about to be purged is compared afresh, and gets a new revision if it has changed.
-    if request.archive and (
-        due.stale or request.reverify or (request.purge and not monthly and _ready(services, due))
-    ):
-        for step in (archive_day, gate_day):
-            yield (outcome := step(services, source, day))
-            if isinstance(outcome, Failed):
+    def _source(self, days: list[Due]) -> Iterator[Outcome]:
+        outages = 0
+        for due, outcomes in self._turns(days):
+            errors = []
+            for outcome in outcomes:
+                if isinstance(outcome, Failed):
+                    errors.append(outcome.error)
+                    self.failed.add((due.entry.source, due.entry.archive_date))
+                yield outcome
+            outage = errors and isinstance(errors[0], Unavailable | StoreError)
+            outages = outages + 1 if outage else 0
+            if outages >= _OUTAGES_IN_A_ROW or any(isinstance(e, ConfigError) for e in errors):
+                if due is not days[-1]:
+                    log.warning("%s: leaving its other days to the next run.", due.entry.source)
                 return
-        entry = with_retries(services, source, partial(ledger.entry, day))
-    waiting = planned_wait(services, entry)
-    if request.purge and waiting:
-        yield waiting
-    elif request.purge and not monthly:
-        yield from purge_day(services, source, day)
-    if waiting or not (monthly and request.purge):
-        services.proofs.pop((source, day), None)
 
+    def _turns(self, days: list[Due]) -> Iterator[tuple[Due, Iterable[Outcome]]]:
+        """Oldest first, except that changed days are archived before an earlier one is purged.
 
-def _ready(services: Services, due: Due) -> bool:
-    return not with_retries(services, due.entry.source, lambda: reason_to_wait(services, due.entry))
+        A row may have been moved back to that earlier day. While it is online, we can tell this
+        from a row that has vanished.
+        """
+        stale = [due for due in days if due.stale]
+        purging = self.request.archive and self.request.purge and not self.together
+        ahead = [due for due in stale[1:] if due.entry.revision] if purging else []
+        for due in ahead:
+            entry = due.entry
+            yield due, work_on_day(self.services, entry.source, entry.archive_date, Steps(True))
+        archived = {due.entry.archive_date for due in ahead}
+        for due in days:
+            if (due.entry.source, due.entry.archive_date) not in self.failed:
+                yield due, self._day(due, archived=due.entry.archive_date in archived)
 
-
-def _by_month(services: Services, request: Request, due: dict[str, list[Due]]) -> Iterator[Outcome]:
-    months: dict[date, dict[str, list[Due]]] = {}
-    for source, days in due.items():
-        for each in days:
-            month = month_of(each.entry.archive_date)[0]
-            months.setdefault(month, {}).setdefault(source, []).append(each)
-    for month, sources in sorted(months.items()):
-        for days in sources.values():
-            yield from _by_day(services, request, days)
-        ripe = {
-            (source, each.entry.archive_date)
-            for source, days in sources.items()
-            for each in days
-            if not planned_wait(services, each.entry)
-        }
-        if request.purge and ripe:
-            yield from purge_month(services, month, ripe, may_archive=request.archive)
+    def _day(self, due: Due, archived: bool) -> Iterator[Outcome]:
+        services, request = self.services, self.request
+        entry, source, day = due.entry, due.entry.source, due.entry.archive_date
+        purge = request.purge and not self.together
+        try:
+            retried = retrying(services.config.limits, source)
+            # A day that is about to be purged gets a new revision first, if it has changed.
+            archive = (
+                request.archive
+                and not archived
+                and (
+                    due.stale
+                    or request.reverify
+                    or (purge and not retried(reason_to_wait, services, entry))
+                )
+            )
+            if archive or (purge and (archived or not planned_wait(services, entry))):
+                steps = Steps(archive=archive, purge=purge, allow_late=archived)
+                yield from work_on_day(services, source, day, steps)
+                if purge or (source, day) in self.failed:
+                    return
+                entry = retried(services.ledger(source).entry, day)
+            if request.purge and (waiting := planned_wait(services, entry)):
+                yield waiting
+        except RetentionError as error:  # from reading the ledger
+            yield failure(source, day, "purge", error)

@@ -1,13 +1,15 @@
-"""Which days of a source need work. It takes two counts, however long the history."""
+"""Which days of a source need work, and which rows belong to no day."""
 
 from dataclasses import dataclass
 from datetime import date
+from decimal import Decimal
 from itertools import accumulate
 
-from retention_assets.ledger.entries import Entry
+from retention_assets.ledger.days import Entry
 from retention_assets.postgres.records.snapshot import reading
-from retention_assets.postgres.records.survey import DayCount, count_days
+from retention_assets.postgres.records.survey import STRAY_LIMIT, DayCount, count_days, count_strays
 from retention_assets.run.services import Services
+from retention_assets.words import count
 
 _WATCHED_RECORDS = 10_000_000
 
@@ -19,22 +21,50 @@ class Due:
     """The day has no revision, or its newest may no longer say what is online."""
 
 
-def find_due(
-    services: Services, source: str, days: list[date], *, watch_online: bool = True
-) -> list[Due]:
-    """Those of `days` that are not done, oldest first.
+def due_by_ledger(services: Services, source: str, days: list[date]) -> list[Due]:
+    """Those of `days` that the ledger alone shows not to be done, oldest first."""
+    return _due(_entries(services, source, days), {})
 
-    `watch_online` also looks for changes to the newest archived days that are still online, which
-    reads their rows once. Any other such change is found when its day comes to be purged.
+
+def find_due(services: Services, source: str, days: list[date]) -> list[Due]:
+    """Also those whose rows have changed. It takes two counts, however long the history.
+
+    Of the archived days that are still online, it looks at the newest. A change to any other is
+    found when that day comes to be purged.
     """
-    inspected = services.inspect(source).source
-    known = services.ledger(source).entries()
-    entries = [known.get(day) or Entry(source, day) for day in days]
+    inspected, entries = services.inspect(source).source, _entries(services, source, days)
     purged = [entry.archive_date for entry in entries if entry.state == "purged"]
-    online = _watched(entries) if watch_online else []
     with services.database.transaction("snapshot", reading(inspected)) as transaction:
         counts = count_days(transaction, inspected, purged, children=False)
-        counts |= count_days(transaction, inspected, online)
+        counts |= count_days(transaction, inspected, _watched(entries))
+    return _due(entries, counts)
+
+
+def describe_strays(services: Services, source: str) -> list[str]:
+    """A sentence for each kind of row that belongs to no day, and so stays online for ever."""
+    inspected, first = services.inspect(source).source, services.config.first_day(source)
+    with services.database.transaction("read", reading(inspected)) as transaction:
+        strays = count_strays(transaction, inspected, first, services.today())
+    kinds = (
+        (strays.timeless, f"a NULL {inspected.time.name}", "Give them a time"),
+        (strays.infinite, f"an infinite {inspected.time.name}", "Give them a time"),
+        (strays.early, f"a time before start_date ({first})", "Move start_date back"),
+        (strays.distant, "a time over a year ahead", "Correct their time, or time_unit,"),
+    )
+    return [
+        f"{inspected.root.label} has {'at least ' * (rows >= STRAY_LIMIT)}{count(rows, 'row')} "
+        f"with {kind}. Such rows belong to no day. {fix} to have them archived."
+        for rows, kind, fix in kinds
+        if rows
+    ]
+
+
+def _entries(services: Services, source: str, days: list[date]) -> list[Entry]:
+    known = services.ledger(source).entries()
+    return [known.get(day) or Entry(source, day) for day in days]
+
+
+def _due(entries: list[Entry], counts: dict[date, DayCount]) -> list[Due]:
     due = (Due(entry, _stale(entry, counts.get(entry.archive_date))) for entry in entries)
     return [each for each in due if each.stale or each.entry.state != "purged"]
 
@@ -47,17 +77,15 @@ def _watched(entries: list[Entry]) -> list[date]:
     return [entry.archive_date for entry, records in pairs if records < _WATCHED_RECORDS]
 
 
-def _stale(entry: Entry, count: DayCount | None) -> bool:
-    if entry.state == "missing" or entry.announced_key:
+def _stale(entry: Entry, online: DayCount | None) -> bool:
+    if entry.state == "missing" or entry.announced_key or entry.edits_to_report:
         return True
     # A hold is the way to stop trying a purged day whose object is gone for good.
     if entry.failed_step in ("archive", "gate") and not (entry.hold and entry.state == "purged"):
         return True
-    if count and entry.state == "purged":
-        return count.final[0] > 0 or count.pending[0] != entry.pending_count
-    if count is None:
+    if online is None:
         return False
-    children = sum(count.final[1:]) + sum(count.pending[1:])
-    found = (count.records, count.pending[0], children)
-    archived = (entry.record_count, entry.pending_count, sum(entry.child_counts.values()))
-    return found != archived or count.newest >= entry.horizon
+    if entry.state == "purged":
+        return online.final[0] > 0 or online.pending[0] != entry.pending_count
+    counts = (online.records, online.pending[0], Decimal(online.fingerprint))
+    return counts != (entry.record_count, entry.pending_count, entry.fingerprint)

@@ -1,38 +1,18 @@
-"""What the engine reports. The graph turns these into events, and the CLI into lines."""
+"""What a run reports. The graph turns these into events, and the CLI into lines."""
 
+import logging
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Literal
 
 from retention_assets.errors import Mismatch, RetentionError
 from retention_assets.format.manifest import Manifest
-from retention_assets.ledger.entries import Step
+from retention_assets.ledger.days import Step
+from retention_assets.proof.gate import Check, CheckFailed
 
-CheckName = Literal["stored_object", "online_counts", "online_sha256"]
+log = logging.getLogger(__name__)
+
 Reason = Literal["off", "young", "held", "blocked", "paused", "month"]
-
-
-@dataclass(frozen=True)
-class Check:
-    name: CheckName
-    passed: bool
-    subject: str
-    expected: str
-    found: str
-    period: str
-    """The time range that was checked or, on a failure, that is affected."""
-
-    @classmethod
-    def failed(cls, name: CheckName, mismatch: Mismatch, period: str) -> "Check":
-        where = mismatch.period or period
-        return cls(name, False, mismatch.subject, mismatch.expected, mismatch.found, where)
-
-
-class GateFailed(Mismatch):
-    def __init__(self, checks: tuple[Check, ...]) -> None:
-        first = next(check for check in checks if not check.passed)
-        super().__init__(first.subject, first.expected, first.found, first.period)
-        self.checks = checks
 
 
 @dataclass(frozen=True)
@@ -45,7 +25,9 @@ class Archived:
     day_count: int
     """The day's records, those purged under earlier revisions included."""
     vanished: int
-    """At least this many records have left the database since the last revision, not by us."""
+    """Records that have left the database since the last revision, not by a purge."""
+    edited: int
+    """Edited final records that are not yet reported. If there are any, a `Failed` follows."""
     seconds: float
 
 
@@ -99,7 +81,17 @@ class Failed:
 
     @property
     def checks(self) -> tuple[Check, ...]:
-        return self.error.checks if isinstance(self.error, GateFailed) else ()
+        return self.error.checks if isinstance(self.error, CheckFailed) else ()
 
 
 Outcome = Archived | Gated | Purged | NotPurged | Failed
+
+
+def failure(source: str, day: date | None, step: Step, error: RetentionError) -> Failed:
+    """Every failure is logged here, once."""
+    subject = f"{source} {day}" if day else source
+    if isinstance(error, Mismatch):
+        log.critical("%s: %s Nothing more is deleted from this day in this run.", subject, error)
+    else:
+        log.error("%s: %s", subject, error)
+    return Failed(source, day, step, error)

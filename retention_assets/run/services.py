@@ -1,52 +1,32 @@
-"""What the steps of one run share: connections, the store, the clock and the proofs."""
+"""Opens what a command needs: the connections, the store and the clock."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from typing import Self
 
-from psycopg.sql import Composable
+from psycopg.sql import SQL
 
 from retention_assets.config import Config
 from retention_assets.days import day_of, last_complete_day
-from retention_assets.ledger.entries import Ledger, Step
+from retention_assets.ledger.days import Ledger
 from retention_assets.ledger.installation import require_installed
-from retention_assets.ledger.registry import Identity, is_registered, register
-from retention_assets.postgres.catalog.hazards import refers_to_itself
-from retention_assets.postgres.catalog.inspect import inspect_source
-from retention_assets.postgres.catalog.overlap import find_neighbours
-from retention_assets.postgres.compose import compose
-from retention_assets.postgres.database import Database, database_id
-from retention_assets.postgres.records.render import Renderer
-from retention_assets.postgres.records.snapshot import signature_of
-from retention_assets.postgres.source import Source
-from retention_assets.proof.evidence import Proof
-from retention_assets.purge.pace import Pace
+from retention_assets.ledger.lease import lease_day
+from retention_assets.ledger.sources import Identity, register
+from retention_assets.postgres.database import Database
+from retention_assets.postgres.inspection import Inspection, inspect
+from retention_assets.proof.day import LeasedDay, Progress
+from retention_assets.purge.policy import policy_of
+from retention_assets.purge.purger import Purger
 from retention_assets.store.archive import SourceArchive
 from retention_assets.store.base import Store
 from retention_assets.store.location import open_store
 
-Progress = Callable[[str, date, Step, int, int | None], None]
-"""Told the source, the day, the step, the records done so far and, if known, their total."""
-
-
-@dataclass
-class Inspection:
-    """A source as it stood when its tables had this signature."""
-
-    source: Source
-    signature: str
-    renderer: Renderer
-    neighbours: dict[str, str | None]
-    """The `where` of each other source on the same table."""
-    identity: Identity
-    refers_to_itself: bool
-    cleared_to_purge: bool = False
-
 
 class Services:
-    """Connects to nothing until it is used."""
+    """Connects to nothing until it is used. The layers below run/ get only the parts they need."""
 
     def __init__(
         self,
@@ -55,21 +35,20 @@ class Services:
         store: Store | None = None,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         progress: Progress = lambda *_: None,
-        register: bool = True,
     ) -> None:
-        """Without `register`, inspecting a source neither needs the ledger nor writes to it."""
         self.config = config
         self.clock = clock
-        self.progress = progress
+        self.policy = policy_of(config)
         self.database = Database(config.database.url, config.limits)
         purge_url = config.database.purge_url
-        self.purger = (
+        self.purge_database = (
             Database(purge_url, config.limits, "database.purge_url") if purge_url else self.database
         )
-        self.paces = {source: Pace(self.database) for source in config.sources}
-        self.proofs: dict[tuple[str, date], Proof] = {}
+        self.purgers = {
+            name: Purger(config, self.ledger(name), self.purge_database) for name in config.sources
+        }
+        self._progress = progress
         self._given_store = store
-        self._registers = register
         self._inspections: dict[str, Inspection] = {}
 
     def __enter__(self) -> Self:
@@ -77,17 +56,11 @@ class Services:
 
     def __exit__(self, *_: object) -> None:
         self.database.close()
-        self.purger.close()
+        self.purge_database.close()
 
     @cached_property
     def store(self) -> Store:
         return self._given_store or open_store(self.config.store)
-
-    def today(self) -> date:
-        return day_of(self.clock(), self.config.timezone)
-
-    def yesterday(self) -> date:
-        return last_complete_day(self.clock(), self.config.timezone)
 
     def ledger(self, source: str) -> Ledger:
         return Ledger(self.database, self.config, source)
@@ -99,30 +72,39 @@ class Services:
         with self.database.transaction("read") as transaction:
             require_installed(transaction, self.config.database.ledger_schema)
 
-    def inspect(self, name: str) -> Inspection:
+    def inspect(self, source: str) -> Inspection:
         """The source as it is now. It is inspected again only after its tables have changed."""
-        known = self._inspections.get(name)
-        if known and self.database.read(_signature(known.source))[0][0] == known.signature:
-            return known
-        with self.database.transaction("snapshot") as transaction:
-            if self._registers:
-                require_installed(transaction, self.config.database.ledger_schema)
-            neighbours = find_neighbours(transaction, self.config, name)
-            source = inspect_source(transaction, self.config, name)
-            scopes = {other: self.config.source(other).where for other in neighbours}
-            fresh = Inspection(
-                source,
-                transaction.value(_signature(source)),
-                Renderer(source),
-                scopes,
-                Identity.of(source, database_id(transaction)),
-                refers_to_itself(transaction, source),
+        known = self._inspections.get(source)
+        self._inspections[source] = inspect(self.database, self.config, source, known)
+        return self._inspections[source]
+
+    def register(self, source: str) -> Inspection:
+        """Inspects it, and enters it in the ledger. Refuses a name that stood for another table."""
+        inspection = self.inspect(source)
+        register(self.ledger(source), Identity.of(inspection))
+        return inspection
+
+    @contextmanager
+    def lease(self, source: str, day: date) -> Iterator[LeasedDay]:
+        """Waits until no other worker has the day."""
+        inspection, archive = self.register(source), self.archive(source)
+        with lease_day(self.ledger(source), day) as lease:
+            yield LeasedDay(
+                self.config, inspection, day, lease, archive, self.clock, self._progress
             )
-        if self._registers and not is_registered(self.ledger(name), fresh.identity):
-            register(self.ledger(name), fresh.identity)
-        self._inspections[name] = fresh
-        return fresh
 
+    def today(self) -> date:
+        return day_of(self.clock(), self.config.timezone)
 
-def _signature(source: Source) -> Composable:
-    return compose("select {it}", it=signature_of(source))
+    def yesterday(self) -> date:
+        return last_complete_day(self.clock(), self.config.timezone)
+
+    def today_by_both_clocks(self) -> date:
+        """The earlier of ours and the database's, so that one wrong clock makes no day due."""
+        then, since = self._database_clock
+        database_now = then + timedelta(seconds=time.monotonic() - since)
+        return day_of(min(self.clock(), database_now), self.config.timezone)
+
+    @cached_property
+    def _database_clock(self) -> tuple[datetime, float]:
+        return self.database.read(SQL("select clock_timestamp() as now"))[0].now, time.monotonic()

@@ -1,50 +1,68 @@
-"""Finds and loads revisions. An object without a manifest is debris, and is never seen here."""
+"""One source's part of the store: finds its revisions, and reads them back verified.
 
+An object without a manifest is debris, and is never seen here.
+"""
+
+import hashlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
-from retention_assets.errors import Mismatch, ObjectMissing
+from retention_assets.errors import Damage, ObjectMissing
+from retention_assets.format.comparison import Excerpt
+from retention_assets.format.history import successions_in_format_1
 from retention_assets.format.keys import RevisionKey, day_prefix, source_prefix
-from retention_assets.format.manifest import Manifest, sha256
+from retention_assets.format.manifest import (
+    COMPLETE,
+    Block,
+    Earlier,
+    Extent,
+    Manifest,
+    Revision,
+    extents_of,
+    sha256,
+)
+from retention_assets.format.members import inflate, require_digests
+from retention_assets.parallel import CORES, in_order
 from retention_assets.store.base import Store
 
-COMPLETE = "complete"
-
-
-@dataclass(frozen=True)
-class Revision:
-    key: RevisionKey
-    manifest: Manifest
-    manifest_sha256: str
+Progress = Callable[[int], None]
+"""Is told how many records have been read."""
 
 
 @dataclass(frozen=True)
 class SourceArchive:
-    """One source's part of the store."""
+    """Every method raises `Damage` for a file that is missing or is not what was written."""
 
     store: Store
     source: str
     instance_id: str
+
+    @property
+    def prefix(self) -> str:
+        return source_prefix(self.store.prefix, self.source, self.instance_id)
 
     def folder(self, day: date) -> str:
         return day_prefix(self.store.prefix, self.source, self.instance_id, day)
 
     def revisions(self, day: date | None = None) -> list[RevisionKey]:
         """Of one day or of all, oldest first."""
-        everything = source_prefix(self.store.prefix, self.source, self.instance_id)
-        keys = self.store.keys(self.folder(day) if day else everything)
+        keys = self.store.keys(self.folder(day) if day else self.prefix)
         return sorted(filter(None, map(RevisionKey.parse, keys)))
 
-    def manifest_bytes(self, key: RevisionKey) -> bytes:
-        try:
-            return b"".join(self.store.read(key.manifest))
-        except ObjectMissing:
-            raise Mismatch("manifest", key.manifest, "nothing under that key") from None
+    def key_of(self, day: date, name: str) -> RevisionKey:
+        return RevisionKey.named(self.folder(day), name)
 
-    def load(self, key: RevisionKey) -> Revision:
-        """Raises `Mismatch` unless the manifest is whole, and is the one that its key promises."""
+    def manifest_bytes(self, key: RevisionKey) -> bytes:
+        with _required(key.manifest):
+            return b"".join(self.store.read(key.manifest))
+
+    def load(self, key: RevisionKey, manifest_sha256: str | None = None) -> Revision:
+        """The manifest must be whole, be the one that its key promises, and have that SHA-256."""
         content = self.manifest_bytes(key)
-        manifest = Manifest.from_bytes(content)
+        manifest = Manifest.from_bytes(key.manifest, content)
         for field, expected in (
             ("status", COMPLETE),
             ("source", self.source),
@@ -52,5 +70,100 @@ class SourceArchive:
             ("archive_date", key.day),
             ("revision", key.revision),
         ):
-            Mismatch.require(f"manifest {field}", expected, getattr(manifest, field))
-        return Revision(key, manifest, sha256(content))
+            Damage.require(key.manifest, field, expected, getattr(manifest, field))
+        revision = Revision(key, manifest, sha256(content))
+        if manifest_sha256:
+            Damage.require(key.manifest, "SHA-256", manifest_sha256, revision.manifest_sha256)
+        return revision
+
+    def load_earlier(self, day: date, earlier: Earlier) -> Revision:
+        return self.load(self.key_of(day, earlier.name), earlier.manifest_sha256)
+
+    def earlier(self, revision: Revision) -> tuple[Earlier, ...]:
+        """The lines of earlier revisions that, with this one's, make up the day's history."""
+        if revision.manifest.schema_version > 1 or revision.key.revision == 1:
+            return revision.manifest.earlier
+        keys = [key for key in self.revisions(revision.key.day) if key.name < revision.key.name]
+        chain = [*map(self.load, keys), revision]
+        excerpts = {each.key.name: self.excerpt(each) for each in chain}
+        return successions_in_format_1(chain, excerpts)[-1].earlier
+
+    def excerpt(self, revision: Revision) -> Excerpt:
+        """All of a revision's lines. A block is fetched only when one of its lines is wanted."""
+        manifest, read = revision.manifest, partial(self.read_block, revision.key.object)
+        return Excerpt(manifest, extents_of(manifest.blocks), read, manifest.lines)
+
+    def read_block(self, key: str, extent: Extent) -> bytes:
+        with _required(key):
+            member = self.store.read_range(key, extent.offset, extent.block.compressed_bytes)
+        lines = inflate(key, extent.block, member)
+        require_digests(key, extent.block, lines)
+        return lines
+
+    def read_blocks(
+        self, revision: Revision, *, block_digests: bool = True
+    ) -> Generator[tuple[Block, bytes], None, None]:
+        """Each block's lines, verified. The whole object is verified once this is exhausted.
+
+        `block_digests` also ties each block's digests to its bytes, for whoever relies on those.
+        """
+        key, manifest, content = revision.key.object, revision.manifest, hashlib.sha256()
+
+        def read(member: tuple[Block, bytearray]) -> tuple[Block, bytes]:
+            block, lines = member[0], inflate(key, *member)
+            if block_digests:
+                require_digests(key, block, lines)
+            return block, lines
+
+        size = records = 0
+        with (
+            closing(self._members(revision)) as members,
+            closing(in_order(read, members, CORES)) as blocks,
+        ):
+            for block, lines in blocks:
+                content.update(lines)
+                size, records = size + len(lines), records + block.records
+                yield block, lines
+        Damage.require(key, "count of records", manifest.record_count, records)
+        Damage.require(key, "uncompressed size", manifest.uncompressed_bytes, size)
+        Damage.require(key, "content SHA-256", manifest.content_sha256, content.hexdigest())
+
+    def verify(
+        self, revision: Revision, progress: Progress = lambda _: None, *, block_digests: bool = True
+    ) -> None:
+        _exhaust(self.read_blocks(revision, block_digests=block_digests), progress)
+
+    def verify_copy(self, revision: Revision, progress: Progress) -> None:
+        """Just the size and the SHA-256, for the run that has inflated these very bytes already."""
+        _exhaust(self._members(revision), progress)
+
+    def _members(self, revision: Revision) -> Generator[tuple[Block, bytearray], None, None]:
+        key, manifest, stored = revision.key.object, revision.manifest, hashlib.sha256()
+        waiting, buffer, size = list(reversed(manifest.blocks)), bytearray(), 0
+        with _required(key):
+            for chunk in self.store.read(key):
+                stored.update(chunk)
+                size += len(chunk)
+                if waiting:
+                    buffer += chunk
+                while waiting and len(buffer) >= waiting[-1].compressed_bytes:
+                    block = waiting.pop()
+                    yield block, buffer[: block.compressed_bytes]
+                    del buffer[: block.compressed_bytes]
+        Damage.require(key, "size", manifest.compressed_bytes, size)
+        Damage.require(key, "SHA-256", manifest.sha256, stored.hexdigest())
+
+
+def _exhaust(blocks: Iterable[tuple[Block, object]], progress: Progress) -> None:
+    records = 0
+    for block, _ in blocks:
+        records += block.records
+        progress(records)
+
+
+@contextmanager
+def _required(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ObjectMissing:
+        raise Damage.missing(key) from None

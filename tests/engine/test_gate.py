@@ -89,7 +89,7 @@ def test_a_blocks_lines_are_counted(archived):
         fields["record_count"] += 1
 
     forge(archived, claim_one_more)
-    assert failed_checks(archived)["stored_object"].subject == "stored lines of a block"
+    assert "lines in a block is 10, not 11" in failed_checks(archived)["stored_object"].subject
     assert archived.ids() == ALL
 
 
@@ -106,7 +106,7 @@ def test_an_edited_manifest_is_noticed_without_the_ledger(archived):
     overwrite(path, path.read_bytes().replace(b'"pending_count": 0', b'"pending_count": 9'))
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
     archived.sql("update tb_log_archive_run set manifest_sha256 = %s", digest)
-    assert failed_checks(archived)["stored_object"].subject == "manifest checksum"
+    assert "its checksum is" in failed_checks(archived)["stored_object"].subject
 
 
 def test_a_changed_row_fails_with_both_digests_and_the_time_range_of_its_block(archived):

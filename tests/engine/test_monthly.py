@@ -2,10 +2,9 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from retention_assets.archive.day import archive_day
-from retention_assets.purge.partition import purge_partition
 from retention_assets.run.catch_up import Request, run
 from retention_assets.run.outcomes import Archived, Failed, NotPurged
+from retention_assets.run.partition import purge_partition
 from tests.support.site import only
 from tests.support.tamper import flip_byte
 
@@ -45,6 +44,9 @@ def test_a_changed_day_gets_a_final_revision_first(monthly):
         ("audit", MARCH[0])
     ]
     assert monthly.records(MARCH[0], "audit")[0]["action"] == "edited"
+    assert left(monthly) == [list(range(1, 31))] * 2
+
+    assert not only(run_on(monthly, APRIL_1), Failed)
     assert left(monthly) == [list(range(21, 31))] * 2
 
 
@@ -62,7 +64,7 @@ def cascade(site):
 
 @pytest.mark.parametrize(
     ("trouble", "why"),
-    [(pending_row, "1 pending rows"), (damaged_object, "has failed"), (cascade, "cascades")],
+    [(pending_row, "1 pending row"), (damaged_object, "has failed"), (cascade, "cascades")],
 )
 def test_trouble_in_one_source_keeps_the_whole_month_of_every_source(monthly, trouble, why):
     run_on(monthly, APRIL_1, purge=False)
@@ -77,7 +79,7 @@ def test_a_month_that_came_too_early_is_purged_by_the_one_it_waited_for(monthly)
     may = datetime(2025, 5, 1, tzinfo=UTC)
     for day, remaining in ((APRIL_1, list(range(1, 31))), (MARCH[0], [])):
         with monthly.services(clock=lambda: may) as services:
-            archive_day(services, "audit", day)
+            monthly.work_on(day, "audit", archive=True)
             outcomes = list(purge_partition(services, "audit", day, may_archive=True))
         assert not only(outcomes, Failed)
         assert left(monthly) == [remaining] * 2

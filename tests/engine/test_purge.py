@@ -4,10 +4,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from retention_assets.admin.holds import add_hold, list_holds, release_hold
-from retention_assets.archive.day import archive_day
 from retention_assets.demo.data import AUDIT_SQL
-from retention_assets.purge.partition import purge_partition
 from retention_assets.run.outcomes import Archived, Failed, NotPurged, Purged
+from retention_assets.run.partition import purge_partition
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, only
 from tests.support.tamper import flip_byte
 
@@ -73,7 +72,7 @@ def test_a_purged_day_run_again_changes_nothing(site):
     site.run()
     before = everything_stored(site)
     with site.services() as services:
-        archived = archive_day(services, "log", DAY1)
+        (archived,) = site.work_on(archive=True, gate=False)
         *_, purged = purge_partition(services, "log", DAY1, may_archive=True)
     assert (archived.reused, archived.day_count, purged.deleted) == (True, 30, {})
     assert everything_stored(site) == before
@@ -82,8 +81,7 @@ def test_a_purged_day_run_again_changes_nothing(site):
 def test_a_purged_day_with_a_damaged_object_fails_and_never_becomes_empty(site):
     site.install_log().run()
     flip_byte(site.files(kind="jsonl.gz")[0])
-    with site.services() as services:
-        assert isinstance(archive_day(services, "log", DAY1), Failed)
+    assert only(site.work_on(archive=True), Failed)
     assert [manifest["record_count"] for manifest in site.manifests()] == [30]
 
 
@@ -107,7 +105,7 @@ def test_days_that_came_too_early_are_purged_by_the_one_they_waited_for(site):
     site.install_log(days=DAYS)
     for day, left in ((DAY3, 90), (DAY2, 90), (DAY1, 0)):
         with site.services() as services:
-            archive_day(services, "log", day)
+            site.work_on(day, archive=True)
             assert not only(purge_partition(services, "log", day, may_archive=True), Failed)
         assert len(site.ids()) == left
 
@@ -136,7 +134,7 @@ def test_holds_from_the_command_line(site):
         site.cli("hold", "add", "--from", DAY1, "--to", DAY2, "--reason", "audit").returncode == 0
     )
     assert f"log  {DAY1} to {DAY2}  audit" in site.cli("hold", "list").stdout
-    assert "released 1 days" in site.cli("hold", "release", "--from", DAY1).stdout
+    assert "released 1 day." in site.cli("hold", "release", "--from", DAY1).stdout
     assert site.cli("hold", "add", "--from", DAY1, "--reason", " ").returncode == 2
 
 

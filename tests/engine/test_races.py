@@ -7,19 +7,19 @@ import psycopg
 import pytest
 
 from retention_assets.admin.holds import add_hold
-from retention_assets.archive.day import archive_day
-from retention_assets.proof.gate import gate_day
-from retention_assets.purge.day import purge_day
-from retention_assets.run.outcomes import Failed, Gated, NotPurged, Purged
+from retention_assets.run.outcomes import Archived, Failed, Gated, NotPurged, Purged
 from tests.support.site import DAY1, at, at_step, only, until
 from tests.support.tamper import flip_byte
 
 
-@pytest.fixture(params=[None, "id > 0"], ids=["confined", "returning"])
-def log(site, request):
-    """Three blocks, deleted one at a time. A `where` makes the DELETE return its rows."""
-    site.configure(limits={"workers": 1, "lock_timeout": "20s"})
-    return site.install_log(where=request.param)
+@pytest.fixture
+def log(site):
+    """Three blocks, deleted one at a time."""
+    return site.configure(limits={"workers": 1, "lock_timeout": "20s"}).install_log()
+
+
+def after_the_gate(site, action, archive=True):
+    return site.work_on(archive=archive, purge=True, after={Gated: action})
 
 
 def after_first_block(site, action):
@@ -30,12 +30,9 @@ def after_first_block(site, action):
 def purge_blocked_by(site, statement):
     """Purges while `statement` is uncommitted, and commits it once the purge waits for it."""
     outcomes = []
-    with site.services() as services, ThreadPoolExecutor() as pool:
-        archive_day(services, "log", DAY1)
-        gate_day(services, "log", DAY1)
+    with ThreadPoolExecutor() as pool:
         with psycopg.connect(site.url) as other:
-            other.execute(statement)
-            purging = pool.submit(list, purge_day(services, "log", DAY1))
+            purging = pool.submit(after_the_gate, site, lambda: other.execute(statement))
             until(site.blocked_sessions)
             yield outcomes, pool
         outcomes += purging.result()
@@ -72,7 +69,7 @@ def test_a_change_after_the_gate_stops_the_purge_at_its_block(log, change, index
 
 def test_a_row_that_arrives_after_the_gate_waits_for_the_next_run(log):
     after_first_block(log, lambda: log.sql("insert into log (at) values (%s)", at(DAY1, 23)))
-    left = list(range(21, 32)) if log.config.source("log").where else [31]
+    left = [31]
     assert log.ids() == left
     log.run()
     assert (log.ids(), [record["id"] for record in log.records()]) == ([], left)
@@ -88,18 +85,14 @@ def test_a_row_rewritten_with_the_same_content_is_proven_again_and_goes(log, ind
 
 
 def test_a_change_between_archive_and_gate_of_one_run_deletes_nothing(log):
-    with log.services() as services:
-        archive_day(services, "log", DAY1)
-        log.sql("update log set note = 'note XX' where id = 25")
-        assert only(purge_day(services, "log", DAY1), Failed)
+    after = {Archived: lambda: log.sql("update log set note = 'note XX' where id = 25")}
+    assert only(log.work_on(archive=True, purge=True, after=after), Failed)
     assert len(log.ids()) == 30
 
 
 def test_an_object_damaged_between_archive_and_gate_of_one_run_deletes_nothing(log):
-    with log.services() as services:
-        archive_day(services, "log", DAY1)
-        flip_byte(log.files(kind="jsonl.gz")[0])
-        assert only(purge_day(services, "log", DAY1), Failed)
+    after = {Archived: lambda: flip_byte(log.files(kind="jsonl.gz")[0])}
+    assert only(log.work_on(archive=True, purge=True, after=after), Failed)
     assert len(log.ids()) == 30
 
 
@@ -183,13 +176,14 @@ def test_the_boundary_has_moved_by_the_time_the_first_rows_are_gone(log):
 
 def test_a_proof_of_an_older_revision_is_not_used(log):
     """Restore prefers the newest revision, so a row may go only if that one has its content."""
-    with log.services() as services:
-        archive_day(services, "log", DAY1)
-        assert isinstance(gate_day(services, "log", DAY1), Gated)
+
+    def another_run_archives():
+        log.end_leases()
         log.sql("update log set note = 'other' where id = 5")
         log.archive(last=DAY1)
         log.sql("update log set note = 'note 5' where id = 5")
-        assert only(purge_day(services, "log", DAY1), Failed)
+
+    assert only(after_the_gate(log, another_run_archives), Failed)
     assert len(log.ids()) == 30
 
 
@@ -226,11 +220,7 @@ def test_other_content_in_the_very_place_of_a_proven_row_is_not_deleted(log):
         log.sql("insert into log values (15, %s, 'done', 'note XX')", instant)
         return log.value(place) == proven
 
-    with log.services() as services:
-        archive_day(services, "log", DAY1)
-        gate_day(services, "log", DAY1)
-        until(rewritten_in_place)
-        assert only(purge_day(services, "log", DAY1), Failed)
+    assert only(after_the_gate(log, lambda: until(rewritten_in_place)), Failed)
     assert log.ids() == list(range(11, 31))
 
 
@@ -245,15 +235,14 @@ def test_an_old_row_that_takes_anothers_place_in_the_scope_is_not_deleted(site):
 def test_a_changed_pending_row_that_takes_a_final_ones_place_is_not_deleted(site, same_run):
     site.sql("create table unfinished as select 15 as id")
     site.configure(limits={"workers": 1}).install_log(final_when="id not in (table unfinished)")
-    with site.services() as services:
-        if same_run:
-            archive_day(services, "log", DAY1)
-        else:
-            site.archive(last=DAY1)
-        site.sql("update log set note = 'note XX' where id = 15")
-        assert isinstance(gate_day(services, "log", DAY1), Gated)
-        site.sql("update unfinished set id = 16")
-        assert only(purge_day(services, "log", DAY1), Failed)
+    after = {
+        Archived: lambda: site.sql("update log set note = 'note XX' where id = 15"),
+        Gated: lambda: site.sql("update unfinished set id = 16"),
+    }
+    if not same_run:
+        site.archive(last=DAY1)
+        after[Archived]()
+    assert only(site.work_on(archive=same_run, purge=True, after=after), Failed)
     assert site.ids() == list(range(11, 31))
 
 
@@ -266,10 +255,9 @@ def test_a_long_transaction_elsewhere_does_not_stop_the_purge(site):
 
 def test_blocks_that_share_a_transaction_are_each_proven_and_roll_back_together(log):
     log.archive(last=DAY1)
-    with log.configure(limits={"batch_rows": 30}).services() as services:
-        gate_day(services, "log", DAY1)
-        log.sql("update log set note = 'note XX' where id = 15")
-        assert only(purge_day(services, "log", DAY1), Failed)
+    log.configure(limits={"batch_rows": 30})
+    edit = "update log set note = 'note XX' where id = 15"
+    assert only(after_the_gate(log, lambda: log.sql(edit), archive=False), Failed)
     assert len(log.ids()) == 30
     log.sql("update log set note = 'note 15' where id = 15")
     assert only(log.purge(last=DAY1), Purged)[0].deleted == {"log": 30}

@@ -8,7 +8,6 @@ from dataclasses import replace
 import psycopg
 import pytest
 
-from retention_assets.archive.day import archive_day
 from retention_assets.errors import Unavailable
 from retention_assets.postgres.records.snapshot import take_snapshot
 from retention_assets.run.outcomes import Archived, Failed
@@ -162,6 +161,7 @@ def test_a_copy_of_the_database_is_refused_until_it_is_declared_the_heir(
         assert (len(copy.ids()), sorted(site.store.rglob("*"))) == (60, stored)
 
         assert copy.cli("setup", "--moved").returncode == 0
+        copy.run()  # it may report the rows as edited
         assert not only(copy.run(), Failed)
         assert (copy.ids(), len(copy.manifests(DAY2))) == ([], 2)
 
@@ -170,8 +170,7 @@ def test_a_passing_fault_on_a_purged_day_is_cleared_by_the_next_run(site, s3, bu
     with s3_proxy(s3) as proxy:
         site.use_bucket(proxy, bucket).install_log().run()
         proxy.play(error(403, "AccessDenied"), on="ListObjectsV2", times=1)
-        with site.services() as services:
-            assert isinstance(archive_day(services, "log", DAY1), Failed)
+        assert only(site.work_on(archive=True), Failed)
         site.run()
     assert (site.entry().error, site.entry().revision) == (None, 1)
 
@@ -190,7 +189,7 @@ def test_a_snapshot_whose_holder_is_lost_is_a_fault_that_passes(site):
         inspection = services.inspect("log")
         with (
             pytest.raises(Unavailable, match="held our snapshot"),
-            take_snapshot(services.database, inspection.source, inspection.signature) as snapshot,
+            take_snapshot(services.database, inspection) as snapshot,
         ):
             snapshot.transaction.connection.rollback()
             with snapshot.worker() as transaction:

@@ -17,6 +17,7 @@ from retention_assets.config import load_config
 from retention_assets.days import day_of, day_start
 from retention_assets.demo import data
 from retention_assets.run.catch_up import Request, run
+from retention_assets.run.day import Steps, work_on_day
 from retention_assets.run.services import Services
 
 ZONE = "Asia/Shanghai"
@@ -127,6 +128,15 @@ class Site:
         """A run of the engine alone. Returns its outcomes."""
         with self.services(progress=progress) as services:
             return list(run(services, Request(sources, **request)))
+
+    def work_on(self, day=DAY1, source="log", after=None, **steps):
+        """One day's sequence. `after` maps a kind of outcome to what happens right after it."""
+        outcomes = []
+        with self.services() as services:
+            for outcome in work_on_day(services, source, day, Steps(**steps)):
+                outcomes.append(outcome)
+                (after or {}).get(type(outcome), lambda: None)()
+        return outcomes
 
     def archive(self, *sources, **request):
         return self.run(*sources, purge=False, **request)

@@ -223,7 +223,7 @@ def _day_of(run: DagsterRun) -> date | None:
 
 def _of_check(run: DagsterRun, fault: Fault) -> _Problem:
     check, *others = sorted(fault.checks, key=lambda each: str(each.name) != EDITED_ROWS)
-    also = (f" Also {c.name}: {c.subject}, expected {c.expected}, found {c.found}." for c in others)
+    also = (f" Also {c.name}: {c.subject}" for c in others)
     which = f" --source {fault.source} --from {fault.day} --to {fault.day}"
     alert = Alert(
         kind="check_failed",
@@ -233,7 +233,7 @@ def _of_check(run: DagsterRun, fault: Fault) -> _Problem:
         check=check.name,
         expected=check.expected,
         found=check.found,
-        detail=f"{check.subject} in {check.period}.{''.join(also)}",
+        detail=f"{check.subject}{''.join(also)}",
         action=_CURES.get(check.name, _ROWS_CHANGED).format(which=which),
         run_id=run.run_id,
     )

@@ -4,7 +4,7 @@ Rendering, counting and deleting all walk the same links, so they cannot disagre
 children belong to a record.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from psycopg.pq.abc import PGresult
@@ -13,45 +13,8 @@ from psycopg.sql import SQL, Composable, Identifier
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.source import Source, Table
 
-# `age` counts back from one fixed transaction, whose 64-bit id the subquery finds. As an oid, the
-# age of a row that was frozen long ago is large instead of negative.
-_AGE_ZERO = "next::text::int8 + age(next::xid) from pg_snapshot_xmax(pg_current_snapshot()) next"
-_NEWEST = f"(select {_AGE_ZERO}) - (min(age(writer)::oid) {{among}})::int8"
-NEWEST = compose(_NEWEST, among=SQL(""))
-"""The highest id of a transaction that wrote one of the rows."""
-NEWEST_FINAL = compose(_NEWEST, among=SQL("filter (where final)"))
-
-TALLY = compose(
-    """count(*) filter (where final), count(*) filter (where not final),
-    sum(hashtidextended(place, rel::int8)) filter (where final), {newest}""",
-    newest=NEWEST_FINAL,
-)
-
-
-@dataclass(frozen=True)
-class Tally:
-    """What some rows are, without their content. Each tuple has one item per table."""
-
-    final: tuple[int, ...]
-    pending: tuple[int, ...]
-    places: tuple[int, ...]
-    """A sum of 64-bit hashes of the final rows' (tableoid, ctid)."""
-    newest: int
-    """The highest id of a transaction that wrote one of the final rows."""
-
-    @classmethod
-    def read(cls, result: PGresult) -> "Tally":
-        """From rows that start with a table's position and its `TALLY`."""
-        rows = sorted(range(result.ntuples), key=lambda row: number(result, row, 0))
-        final, pending, places, newest = (
-            tuple(number(result, row, column) for row in rows) for column in range(1, 5)
-        )
-        return cls(final, pending, places, max(newest))
-
-
-def written_before(horizon: int) -> Composable:
-    """This age keeps its sign, since what a trigger of our own DELETE writes has a negative one."""
-    return compose(f"age(xmin) > (select {_AGE_ZERO}) - {{horizon}}", horizon=horizon)
+FINGERPRINT = SQL("sum(hash_record_extended(row(rel, place, writer), 0))")
+"""Changes when any of the rows is written. It decides when to look at a day, and proves nothing."""
 
 
 def number(result: PGresult, row: int, column: int) -> int:
@@ -122,21 +85,6 @@ def links(
 def with_queries(queries: Sequence[tuple[Composable, Composable]]) -> Composable:
     parts = (compose("{name} as ({query})", name=name, query=query) for name, query in queries)
     return compose("with {parts}", parts=joined(parts, ",\n"))
-
-
-def key_text(columns: Iterable[Composable]) -> Composable:
-    """A key as an array of PostgreSQL's text for each value."""
-    return compose("array[{key}]", key=joined(compose("concat({c})", c=c) for c in columns))
-
-
-def tally_of(table: Table, padding: str = "") -> Composable:
-    return compose(
-        "select {position}, {tally}{padding} from {rows}",
-        position=table.position,
-        tally=TALLY,
-        padding=SQL(padding),
-        rows=rows_of(table),
-    )
 
 
 def _outputs(

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from weakref import WeakSet
 
-from psycopg.sql import Composable
+from psycopg import Connection
+from psycopg.sql import SQL, Composable
 
-from retention_assets.errors import DatabaseUnavailable
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database, Transaction, settings, use_search_path
+from retention_assets.postgres.inspection import Inspection, signature_of
 from retention_assets.postgres.source import Source
 
 VALUE_SETTINGS = settings(
@@ -33,31 +35,12 @@ BLOCK_SETTINGS = settings(
     max_parallel_workers_per_gather=0,
 )
 
-# Any DDL that could change what a row reads as, or what deleting it does, rewrites one of these.
-# After a failover or a crash, transaction ids can be handed out again, which voids a horizon. The
-# one changes the server's start time, and the other resets its statistics.
-_SIGNATURE = """
-(select md5(array[{oids}]::oid[]::text || string_agg(item, ',' order by item)) from (
-    select concat('c', oid, '.', xmin) from pg_class where oid = any({partition_oids}::oid[])
-    union all select concat('p', inhrelid) from pg_inherits
-        where inhparent = any({partition_oids}::oid[])
-    union all select concat('a', attrelid, '.', attnum, '.', xmin) from pg_attribute
-        where attnum > 0 and attrelid = any({tables}::oid[] || array(
-            select typrelid from pg_type where oid = any({types}::oid[])))
-    union all select concat('i', indexrelid, '.', xmin) from pg_index
-        where indrelid = any({tables}::oid[])
-    union all select concat('t', oid, '.', xmin) from pg_trigger
-        where tgrelid = any({partition_oids}::oid[])
-    union all select concat('r', oid, '.', xmin) from pg_rewrite
-        where ev_class = any({tables}::oid[])
-    union all select concat('s', extract(epoch from pg_postmaster_start_time()), '.',
-                            extract(epoch from stats_reset)) from pg_stat_bgwriter
-    union all select concat('e', oid, '.', xmin) from pg_enum where enumtypid = any({types}::oid[])
-) items (item))"""
-
 _OPEN = """
 select pg_export_snapshot() as name, clock_timestamp() as taken_at, {signature} as signature,
-       pg_snapshot_xmin(pg_current_snapshot())::text::int8 as horizon"""
+       pg_snapshot_xmax(pg_current_snapshot())::text::int8 as next_xid"""
+
+_HEAP_BYTES = 30_000_000
+_warmed: WeakSet[Connection] = WeakSet()
 
 
 def reading(source: Source) -> list[Composable]:
@@ -68,24 +51,17 @@ def reading(source: Source) -> list[Composable]:
     return [*VALUE_SETTINGS, *fixed, use_search_path(source.search_path)]
 
 
-def signature_of(source: Source) -> Composable:
-    """An expression that changes whenever the source must be inspected again."""
-    names = [table.sql.as_string() for table in source.tables]
-    return compose(
-        _SIGNATURE,
-        oids=compose("array(select to_regclass(name) from unnest({n}::text[]) name)", n=names),
-        partition_oids=[oid for table in source.tables for oid in table.partition_oids],
-        tables=[table.oid for table in source.tables],
-        types=list(source.type_oids),
-    )
+def warm_heaps(transaction: Transaction) -> None:
+    """Allocate and free one large buffer on each side of the connection.
 
-
-def require_signature(source: Source, expected: str, found: str) -> None:
-    if found != expected:
-        raise DatabaseUnavailable(
-            f"The definition of {source.root.label} or of a child changed while we worked, or "
-            "the server restarted. Run the day again."
-        )
+    glibc then keeps freed buffers of up to that size for reuse. Otherwise it maps and unmaps
+    each block's buffers, and the page faults add nearly half to the cost of rendering.
+    """
+    if transaction.connection not in _warmed:
+        _warmed.add(transaction.connection)
+        filler = SQL(f"select octet_length(repeat(repeat('.', {_HEAP_BYTES // 1000}), 1000))")
+        transaction.prepend(filler)
+        bytes(_HEAP_BYTES // 2)
 
 
 @dataclass(frozen=True)
@@ -97,8 +73,8 @@ class Snapshot:
     transaction: Transaction
     name: str
     taken_at: datetime
-    horizon: int
-    """Every transaction with a lower id had ended when the snapshot was taken."""
+    next_xid: int
+    """The 64-bit id that the next transaction was to get."""
 
     def reader(self) -> AbstractContextManager[Transaction]:
         """A transaction of its own, which sees the same state."""
@@ -115,9 +91,10 @@ class Snapshot:
 
 
 @contextmanager
-def take_snapshot(database: Database, source: Source, signature: str) -> Iterator[Snapshot]:
+def take_snapshot(database: Database, inspection: Inspection) -> Iterator[Snapshot]:
+    source = inspection.source
     # The lock comes first: TRUNCATE and table rewrites do not respect an older snapshot.
     with database.held("snapshot", [*reading(source), source.lock("access share")]) as transaction:
         (state,) = transaction.rows(compose(_OPEN, signature=signature_of(source)))
-        require_signature(source, signature, state.signature)
-        yield Snapshot(database, source, transaction, state.name, state.taken_at, state.horizon)
+        inspection.require_current(state.signature)
+        yield Snapshot(database, source, transaction, state.name, state.taken_at, state.next_xid)

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from operator import add
 from typing import Any
 
 from psycopg.sql import SQL, Composable, Identifier
@@ -11,26 +10,20 @@ from psycopg.sql import SQL, Composable, Identifier
 from retention_assets.days import ONE_DAY, day_end, day_start, days_between, stretches
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import Transaction
-from retention_assets.postgres.records.rows import NEWEST, NEWEST_FINAL, key_text, links, rows_of
-from retention_assets.postgres.records.shares import EVERY_ROW
-from retention_assets.postgres.source import MAX_SPARED, Keys, Source, Table
+from retention_assets.postgres.records.rows import FINGERPRINT, links, rows_of
+from retention_assets.postgres.source import Source, Table
 
 STRAY_LIMIT = 100_000
 
 _COUNT = """
 select {position} as position, {day} as day,
        count(*) filter (where final) as final, count(*) as total,
-       {newest_final} as newest_final, {newest} as newest, {oldest} as oldest_pending
+       {fingerprint} as fingerprint, {oldest} as oldest_pending
 from {rows} {grouped}"""
 
 _STRAYS = """
 select count(*) as total, count(*) filter (where time::text ~* 'infinity|nan') as infinite
 from (select {time} as time from {table} where {stray} and {scope} limit {most}) s"""
-
-# Materialized, so that the limit does not tempt the planner to scan the whole table.
-_PENDING = """
-with pending as materialized (select {key} as key from {table} where {day} and not {final})
-select key from pending limit {most}"""
 
 _ORPHANS = """
 select count(*) from (select {columns} from {child} limit {most}) c
@@ -43,31 +36,16 @@ class DayCount:
 
     final: tuple[int, ...]
     pending: tuple[int, ...]
-    newest_final: int = 0
-    """The highest transaction id that wrote one of the final records' rows."""
-    newest: int = 0
-    oldest_pending: datetime | None = None
+    fingerprint: int
+    oldest_pending: datetime | None
 
     @property
     def records(self) -> int:
         return self.final[0] + self.pending[0]
 
-    def __add__(self, other: "DayCount") -> "DayCount":
-        return DayCount(
-            tuple(map(add, self.final, other.final)),
-            tuple(map(add, self.pending, other.pending)),
-            max(self.newest_final, other.newest_final),
-            max(self.newest, other.newest),
-            min(filter(None, (self.oldest_pending, other.oldest_pending)), default=None),
-        )
-
 
 def count_days(
-    transaction: Transaction,
-    source: Source,
-    days: Collection[date],
-    children: bool = True,
-    among: Composable = EVERY_ROW,
+    transaction: Transaction, source: Source, days: Collection[date], children: bool = True
 ) -> dict[date, DayCount]:
     if not days:
         return {}
@@ -77,7 +55,7 @@ def count_days(
     calendar = days_between(min(days), max(days))
     starts = [time.text(day_start(day, zone)) for day in calendar]
     ranges = (time.within(day_start(a, zone), day_end(b, zone)) for a, b in stretches(days))
-    condition = all_of([compose("({ranges})", ranges=joined(ranges, " or ")), source.scope, among])
+    condition = all_of([compose("({ranges})", ranges=joined(ranges, " or ")), source.scope])
     root, *rest = links(source, condition, day=time.bucket(starts) if len(starts) > 1 else SQL("1"))
     root = replace(root, outputs=compose("{o}, {time} as time", o=root.outputs, time=time.sql))
     queries = (
@@ -94,8 +72,7 @@ def count_days(
             # Grouping by a constant would still hash every row.
             day=SQL("day" if len(starts) > 1 else "1"),
             grouped=SQL("group by day" if len(starts) > 1 else ""),
-            newest_final=NEWEST_FINAL,
-            newest=NEWEST,
+            fingerprint=FINGERPRINT,
             oldest=SQL("null" if table.position else "(min(time) filter (where not final))::text"),
             rows=rows_of(table),
         )
@@ -116,23 +93,22 @@ def _day_count(source: Source, rows: list[Any]) -> DayCount:
     return DayCount(
         tuple(final),
         tuple(pending),
-        newest_final=max((row.newest_final for row in rows if row.final), default=0),
-        newest=max((row.newest for row in rows if row.total), default=0),
+        fingerprint=sum(int(row.fingerprint or 0) for row in rows),
         oldest_pending=source.time.instant(oldest) if oldest else None,
     )
 
 
-def pending_keys(transaction: Transaction, source: Source, day: date) -> Keys:
-    """Of up to `MAX_SPARED` of a day's pending records."""
+def oldest_pending(transaction: Transaction, source: Source, among: Composable) -> datetime | None:
     query = compose(
-        _PENDING,
-        key=key_text(map(Identifier, source.root.schema.key)),
+        "select min(time)::text from (select {time} as time from {table} "
+        "where {among} and not {final} offset 0) pending",
+        time=source.time.sql,
         table=source.root.sql,
-        day=source.of_day(day),
+        among=among,
         final=source.final,
-        most=MAX_SPARED,
     )
-    return tuple(tuple(row.key) for row in transaction.rows(query))
+    oldest = transaction.value(query)
+    return source.time.instant(oldest) if oldest else None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,4 @@
--- The ledger and the SQL guard. Every statement can run again, and `retention setup` runs them all.
--- A later release appends statements and raises the version; it never drops what is stored here.
+-- Version 1: the ledger and the SQL guard. A released migration never changes.
 
 create table if not exists {ledger}.tb_log_archive_version (version integer primary key);
 

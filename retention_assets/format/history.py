@@ -1,0 +1,127 @@
+"""The history rule: which lines of a day's revisions a reader gets.
+
+They are all the lines of the newest revision, and those of earlier ones that its manifest lists
+under `earlier`. A writer decides that list once, in `succeed`. Readers only concatenate.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from retention_assets.format.comparison import Excerpt, compare
+from retention_assets.format.lines import NO_LINES, LineSet
+from retention_assets.format.manifest import Change, Earlier, Revision
+
+
+@dataclass(frozen=True)
+class Past:
+    """What has become of an earlier revision's lines, at the moment that a new one is taken."""
+
+    name: str
+    manifest_sha256: str
+    excerpt: Callable[[], Excerpt]
+    """All its lines. It is called only if some of them must be compared."""
+    online: LineSet = NO_LINES
+    """These should be online: they were never purged, or a live restore put them back."""
+    purged: LineSet = NO_LINES
+    vanished: LineSet = NO_LINES
+    doubtful: LineSet = NO_LINES
+    """Those of `purged` that may be online after all, because the ledger lost track of them."""
+
+
+@dataclass(frozen=True)
+class Succession:
+    earlier: tuple[Earlier, ...]
+    changes: tuple[Change, ...]
+    late: int
+    finished: int
+    """Pending records that have changed, most often by finishing."""
+
+
+def succeed(
+    pasts: Sequence[Past], new: Excerpt, moved: Callable[[Excerpt], LineSet] = lambda _: NO_LINES
+) -> Succession:
+    """What a new revision leaves of the earlier ones, given oldest first.
+
+    A line that should be online is replaced by the new line of its key, or else has vanished.
+    `moved` picks out those that are still online, in another day. A purged line stays for good.
+    A vanished or doubtful line stays too, unless the very same record is in the new revision.
+    """
+    vanished = {past.name: past.vanished for past in pasts}
+    changes, finished = [], 0
+    for past in reversed(pasts):
+        if past.online:
+            old = past.excerpt()
+            found = compare(old.only(past.online), new)
+            elsewhere = moved(old.only(found.gone)) if found.gone else NO_LINES
+            final = LineSet(extent.final for extent in old.extents)
+            edited, gone = found.edited | (elsewhere & final), found.gone - elsewhere
+            if edited or gone:
+                changes.append(Change(name=past.name, edited=edited, vanished=gone))
+            vanished[past.name] |= gone
+            finished += len(found.reworked)
+            new = new.only(found.added)
+
+    earlier = []
+    for past in reversed(pasts):
+        back = NO_LINES
+        if new.lines and (unsure := past.doubtful | past.vanished):
+            found = compare(past.excerpt().only(unsure), new, by_key=False)
+            back, new = found.same, new.only(found.added)
+        purged, gone = past.purged - back, vanished[past.name] - back
+        if purged or gone:
+            facts = {"name": past.name, "manifest_sha256": past.manifest_sha256}
+            earlier.append(Earlier(**facts, purged=purged, vanished=gone))
+    return Succession(tuple(reversed(earlier)), tuple(reversed(changes)), len(new.lines), finished)
+
+
+def pasts_of(earlier: Iterable[Earlier], excerpt_of: Callable[[Earlier], Excerpt]) -> list[Past]:
+    def reader(each: Earlier) -> Callable[[], Excerpt]:
+        return lambda: excerpt_of(each)
+
+    return [
+        Past(each.name, each.manifest_sha256, reader(each), NO_LINES, each.purged, each.vanished)
+        for each in earlier
+    ]
+
+
+def successions_in_format_1(
+    revisions: Sequence[Revision], excerpts: Mapping[str, Excerpt]
+) -> list[Succession]:
+    """What each of a day's revisions, oldest first, would have recorded in format 2.
+
+    Format 1 says only whether any row was purged under a revision, and nothing of live restores.
+    """
+    found = [Succession((), (), 0, 0)]
+    for old, new in pairwise(revisions):
+        # A worker that froze can leave a revision that the next does not name. It was never purged.
+        names_it = old.key.name in (new.manifest.previous_manifest_key or "")
+        purged = old.manifest.final_lines if names_it and new.manifest.previous_purged else NO_LINES
+        own = Earlier(name=old.key.name, manifest_sha256=old.manifest_sha256, purged=purged)
+        pasts = pasts_of([*found[-1].earlier, own], lambda each: excerpts[each.name])
+        pasts[-1] = replace(pasts[-1], online=old.manifest.lines - purged)
+        after = excerpts[new.key.name]
+        found.append(succeed(find_blocks_online(pasts, after), after))
+    return found
+
+
+def find_blocks_online(pasts: Sequence[Past], new: Excerpt) -> list[Past]:
+    """Corrects `purged` where nothing recorded which lines were purged, or put back.
+
+    Format 1 purged and restored whole blocks. So if one line of a block is in the new revision, the
+    block was online, and its lines give way to the new lines of their keys.
+    """
+    for past in pasts:
+        if past.online and new.lines:
+            new = new.only(compare(past.excerpt().only(past.online), new).added)
+    corrected = []
+    for past in reversed(pasts):
+        back = NO_LINES
+        if past.purged and new.lines:
+            old = past.excerpt().only(past.purged)
+            twins = compare(old, new, by_key=False).same
+            blocks = LineSet(extent.final for extent in old.extents if twins.within(extent.final))
+            found = compare(old.only(blocks), new)
+            back, new = found.same | found.edited, new.only(found.added)
+        corrected.append(replace(past, online=past.online | back, purged=past.purged - back))
+    return corrected[::-1]

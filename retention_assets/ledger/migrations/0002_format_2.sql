@@ -1,0 +1,100 @@
+-- Version 2: what stored format 2 needs. Like every migration, it can be run again.
+
+-- A server in FIPS mode has no md5().
+drop index if exists {ledger}.tb_log_archive_hold_active;
+create unique index tb_log_archive_hold_active
+on {ledger}.tb_log_archive_hold (source, instance_id, archive_date, hashtextextended(reason, 0))
+where released_at is null;
+
+-- A day has one row, and its schema_version is the format of its newest revision.
+create unique index if not exists tb_log_archive_run_day
+on {ledger}.tb_log_archive_run (source, instance_id, archive_date);
+
+alter table {ledger}.tb_log_archive_run
+    drop column if exists horizon,
+    -- The next transaction id when the revision was taken. Null unless this ledger recorded the
+    -- revision as it was written, which is what lets its digests of row versions be trusted.
+    add column if not exists exported_xid bigint,
+    -- A sum over the day's row versions when they last matched the revision. It only decides
+    -- whether to look at the day again, and proves nothing.
+    add column if not exists fingerprint numeric,
+    -- We have lost track of which of the day's lines were purged.
+    add column if not exists doubtful boolean not null default false,
+    -- Edited records that a new revision found, until a run has failed a check for them.
+    add column if not exists edits_to_report bigint not null default 0,
+    add column if not exists edits_period text,
+    -- The revision's lines whose edit a gate has reported already.
+    add column if not exists reported_lines int8multirange not null default '{{}}';
+
+-- The lines that were purged. Version 1 listed whole blocks instead, until the purge was complete.
+alter table {ledger}.tb_log_archive_checkpoint
+    add column if not exists lines int8multirange not null default '{{}}';
+
+do $rename$ begin
+    alter table {ledger}.tb_log_archive_checkpoint rename column lane to worker;
+exception when undefined_column then null;
+end $rename$;
+
+-- What live restores have put back, written in the transaction that inserts the rows.
+create table if not exists {ledger}.tb_log_archive_restore (
+    id bigint generated always as identity primary key,
+    created_at timestamptz not null default now(),
+    source text not null,
+    instance_id text not null,
+    archive_date date not null,
+    records bigint not null,
+    -- The day's newest revision at the time.
+    after_revision integer not null,
+    -- The revision that the records came from, and their lines. Version 1 did not record these.
+    revision_name text,
+    lines int8multirange
+);
+create index if not exists tb_log_archive_restore_day
+on {ledger}.tb_log_archive_restore (source, instance_id, archive_date);
+
+-- Version 1 kept those counts as sentences, in holds that were released as they were made.
+with sentences as (
+    delete from {ledger}.tb_log_archive_hold
+    where released_at = created_at and reason ~ '^restored [0-9]+ records after revision [0-9]+$'
+    returning *
+)
+insert into {ledger}.tb_log_archive_restore
+    (created_at, source, instance_id, archive_date, records, after_revision)
+select created_at, source, instance_id, archive_date,
+       split_part(reason, ' ', 2)::bigint, split_part(reason, ' ', 6)::integer
+from sentences order by id;
+
+-- In version 1, a day was purged only when every final line of its revision was.
+insert into {ledger}.tb_log_archive_checkpoint as old
+    (source, instance_id, archive_date, manifest_key, worker, blocks, tables, deleted, reported, lines)
+select source, instance_id, archive_date, manifest_key, 0, '{{}}', '{{}}', '{{}}', true,
+       int8multirange(int8range(1, record_count + 1))
+from {ledger}.tb_log_archive_run
+where state = 'purged' and final_count > 0
+  and not exists (select from {ledger}.tb_log_archive_version where version >= 2)
+on conflict (source, instance_id, archive_date, manifest_key, worker)
+do update set lines = excluded.lines;
+
+update {ledger}.tb_log_archive_run set doubtful = true
+where adopted and state <> 'purged'
+  and not exists (select from {ledger}.tb_log_archive_version where version >= 2);
+
+-- Whoever could read or write holds may do the same here, so existing roles keep working.
+do $grants$
+declare
+    granted record;
+begin
+    for granted in
+        select c.relnamespace::regnamespace as namespace, a.privilege_type as privilege,
+               case when a.grantee = 0 then 'public' else a.grantee::regrole::text end as grantee
+        from pg_class c, aclexplode(c.relacl) a
+        where c.oid = pg_typeof(null::{ledger}.tb_log_archive_hold)::text::regclass
+          and a.grantee <> c.relowner and a.privilege_type in ('SELECT', 'INSERT')
+    loop
+        execute format(
+            'grant %1$s on %2$s.tb_log_archive_restore, %2$s.tb_log_archive_checkpoint to %3$s',
+            granted.privilege, granted.namespace, granted.grantee);
+    end loop;
+end $grants$;
+
+insert into {ledger}.tb_log_archive_version values (2) on conflict do nothing;

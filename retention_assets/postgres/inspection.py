@@ -1,0 +1,104 @@
+"""A source as the catalog has it now, and the way to notice that the catalog has changed."""
+
+from dataclasses import dataclass
+
+from psycopg.sql import Composable
+
+from retention_assets.config import Config
+from retention_assets.errors import DatabaseUnavailable
+from retention_assets.postgres.catalog.hazards import refers_to_itself
+from retention_assets.postgres.catalog.inspect import inspect_source
+from retention_assets.postgres.catalog.overlap import find_neighbours
+from retention_assets.postgres.compose import compose
+from retention_assets.postgres.database import Database, database_id
+from retention_assets.postgres.source import Source
+
+# DDL rewrites catalog rows, which gives them a new xmin. These decide how a stored value reads.
+_COLUMNS_AND_TYPES = """
+select concat('a', attrelid, '.', attnum, '.', xmin) from pg_attribute
+    where attnum > 0 and attrelid = any({tables}::oid[] || array(
+        select typrelid from pg_type where oid = any({types}::oid[])))
+union all select concat('e', oid, '.', xmin) from pg_enum where enumtypid = any({types}::oid[])
+union all select concat('x', oid, '.', xmin) from pg_extension
+    where extname = any({extensions}::name[])
+union all select concat('v', current_setting('server_version_num')::int / 10000)"""
+
+# These decide which tables the names stand for, and what deleting from them does.
+_EVERYTHING_ELSE = """
+select concat('n', place, '.', to_regclass(name)::oid)
+    from unnest({names}::text[]) with ordinality names (name, place)
+union all select concat('c', oid, '.', xmin) from pg_class where oid = any({partitions}::oid[])
+union all select concat('p', inhrelid) from pg_inherits where inhparent = any({partitions}::oid[])
+union all select concat('i', indexrelid, '.', xmin) from pg_index
+    where indrelid = any({tables}::oid[])
+union all select concat('t', oid, '.', xmin) from pg_trigger
+    where tgrelid = any({partitions}::oid[])
+union all select concat('r', oid, '.', xmin) from pg_rewrite
+    where ev_class = any({tables}::oid[])"""
+
+_DIGEST = """
+(select encode(sha256(convert_to(string_agg(item, ',' order by item collate "C"), 'UTF8')), 'hex')
+ from ({items}) items (item))"""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    source: Source
+    database: str
+    """The cluster's system identifier and the database's name."""
+    signature: str
+    """A digest of the catalog rows that the inspection rests on."""
+    types_signature: str
+    """Of just those that decide how a stored value reads. A new index or partition keeps it."""
+    neighbours: dict[str, str | None]
+    """The `where` of each other source on the same table."""
+    refers_to_itself: bool
+
+    def require_current(self, signature: str) -> None:
+        if signature != self.signature:
+            raise DatabaseUnavailable(
+                f"The definition of {self.source.root.label} or of a child changed while we "
+                "worked. Run the day again."
+            )
+
+
+def inspect(database: Database, config: Config, name: str, known: Inspection | None) -> Inspection:
+    """Gives `known` back if the catalog has not changed since. It writes nothing."""
+    if known:
+        query = compose("select {it}", it=signature_of(known.source))
+        if database.read(query)[0][0] == known.signature:
+            return known
+    with database.transaction("snapshot") as transaction:
+        neighbours = find_neighbours(transaction, config, name)
+        source = inspect_source(transaction, config, name)
+        query = compose(
+            "select {everything} as everything, {types} as types",
+            everything=signature_of(source),
+            types=_digest(source, _COLUMNS_AND_TYPES),
+        )
+        (signatures,) = transaction.rows(query)
+        return Inspection(
+            source,
+            database_id(transaction),
+            signatures.everything,
+            signatures.types,
+            {other: config.source(other).where for other in neighbours},
+            refers_to_itself(transaction, source),
+        )
+
+
+def signature_of(source: Source) -> Composable:
+    """An expression that changes whenever the source must be inspected again."""
+    return _digest(source, f"{_COLUMNS_AND_TYPES}\nunion all {_EVERYTHING_ELSE}")
+
+
+def _digest(source: Source, items: str) -> Composable:
+    filled = compose(
+        items,
+        names=[table.sql.as_string() for table in source.tables],
+        tables=[table.oid for table in source.tables],
+        partitions=[oid for table in source.tables for oid in table.partition_oids],
+        types=list(source.type_oids),
+        extensions=[kind.extension for kind in source.definition.types if kind.extension],
+    )
+    return compose(_DIGEST, items=filled)

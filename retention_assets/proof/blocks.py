@@ -1,0 +1,180 @@
+"""Shows which online rows give a stored block's lines."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from psycopg.sql import Composable
+
+from retention_assets.format.comparison import Excerpt, compare
+from retention_assets.format.lines import NO_LINES, LineSet
+from retention_assets.format.manifest import Extent, extents_of, sha256
+from retention_assets.postgres.compose import all_of, compose
+from retention_assets.postgres.database import Transaction
+from retention_assets.postgres.records.snapshot import Snapshot, warm_heaps
+from retention_assets.postgres.records.spans import Span
+from retention_assets.proof.day import LeasedDay
+from retention_assets.proof.rows import Ctid, Rendering, Versions
+
+_ROOM_TO_GROW = 16 * 2**20
+ARCHIVE_AGAIN = "Run `retention run` to archive the day as it is now."
+
+_AT_CTIDS = """ctid = any({ctids}::tid[])
+and (tableoid, ctid) in (select * from unnest({oids}::oid[], {ctids}::tid[]))"""
+
+
+@dataclass(frozen=True)
+class StoredBlock:
+    """A block of the revision that is being proven."""
+
+    revision: Excerpt
+    extent: Extent
+    span: Span
+    """The slice of the day that it was rendered from."""
+    unpurged: LineSet
+    """Its final lines whose rows should still be online."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether none of it has been purged."""
+        return len(self.unpurged) == len(self.extent.final)
+
+    def excerpt(self, lines: LineSet) -> Excerpt:
+        return replace(self.revision, extents=[self.extent], lines=lines)
+
+
+@dataclass(frozen=True)
+class ProvenRows:
+    """The final records that meet `condition` had these versions, and gave these stored lines."""
+
+    condition: Composable
+    versions: Versions
+    lines: LineSet
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How a block's online final rows differ from its unpurged lines."""
+
+    edited: LineSet
+    gone: LineSet
+    late: int
+    """Final records that the block never had. Those that were pending and have finished are not."""
+    online_sha256: str
+
+
+@dataclass(frozen=True)
+class BlockProof:
+    block: StoredBlock
+    versions: Versions
+    """Unless there is a `difference`, its final versions give exactly the unpurged lines."""
+    proven_by: Literal["versions", "content"]
+    difference: Difference | None = None
+
+
+def prove_block(
+    day: LeasedDay, snapshot: Snapshot, block: StoredBlock, *, by_versions: bool
+) -> BlockProof:
+    """`by_versions` lets the manifest's digest of row versions stand in for a rendering."""
+    stored = block.extent.block
+    with snapshot.worker() as transaction:
+        online = day.rows.versions(transaction, block.span.condition(day.source))
+    if not block.unpurged and not online.final_counts[0]:
+        return BlockProof(block, online, "versions")
+    if by_versions and block.is_whole and online.final == stored.final_versions:
+        return BlockProof(block, online, "versions")
+
+    with snapshot.worker() as transaction:
+        rendering = _render_final_rows(day, transaction, block)
+    # Only the rendering's own versions are known to be those of its lines.
+    online = replace(
+        online, final=rendering.versions.final, final_counts=rendering.versions.final_counts
+    )
+    if block.is_whole and not rendering.oversize and sha256(rendering.final) == stored.final_sha256:
+        return BlockProof(block, online, "content")
+    return BlockProof(block, online, "content", _difference(block, rendering))
+
+
+def pending_is_unchanged(
+    day: LeasedDay, snapshot: Snapshot, proof: BlockProof, *, by_versions: bool
+) -> bool:
+    """No delete rests on this. It decides whether a revision can be reused."""
+    stored, online = proof.block.extent.block, proof.versions
+    if online.pending_counts != stored.pending_counts:
+        return False
+    if not stored.pending_counts[0] or (by_versions and online.pending == stored.pending_versions):
+        return True
+    pending = compose(
+        "{span} and not {final}",
+        span=proof.block.span.condition(day.source),
+        final=day.source.final,
+    )
+    with snapshot.worker() as transaction:
+        rendering = day.rows.render(transaction, pending, stored.records, stored.pending_bytes)
+    return sha256(rendering.pending) == stored.pending_sha256
+
+
+def prove_lines(day: LeasedDay, transaction: Transaction, block: StoredBlock) -> ProvenRows:
+    """The rows whose lines are, byte for byte, among the block's unpurged stored lines.
+
+    The result holds in this transaction's snapshot only. Any other row of the span is left out, so
+    a late or newly finished record stays online and holds nothing back.
+    """
+    found = _match_lines(block, _render_final_rows(day, transaction, block, with_ctids=True))
+    if len(found) < len(block.unpurged) and block.span.ctids:  # a row may have a new ctid by now
+        return prove_lines(day, transaction, replace(block, span=replace(block.span, ctids=None)))
+    at_ctids = compose(
+        _AT_CTIDS,
+        oids=[oid for oid, _ in found.values()],
+        ctids=[ctid for _, ctid in found.values()],
+    )
+    condition = all_of([day.source.of_day(day.date), at_ctids])
+    return ProvenRows(condition, day.rows.versions(transaction, condition), LineSet.of(found))
+
+
+def _render_final_rows(
+    day: LeasedDay, transaction: Transaction, block: StoredBlock, *, with_ctids: bool = False
+) -> Rendering:
+    stored = block.extent.block
+    if block.span.start:
+        warm_heaps(transaction)
+    return day.rows.render(
+        transaction,
+        all_of([block.span.condition(day.source), day.source.final]),
+        stored.records + max(day.config.limits.batch_rows, 1000),
+        stored.final_bytes + stored.pending_bytes + _ROOM_TO_GROW,
+        with_ctids=with_ctids,
+    )
+
+
+def _match_lines(block: StoredBlock, rendering: Rendering) -> dict[int, Ctid]:
+    """For each unpurged stored line that an online row gives, that row. No row counts twice."""
+    numbers = defaultdict(list)
+    for lines in block.excerpt(block.unpurged).blocks():
+        for number, _, text in reversed(lines):
+            numbers[text].append(number)
+    if rendering.oversize:
+        return {}
+    online = zip(rendering.final.split(b"\n")[:-1], rendering.ctids, strict=True)
+    return {numbers[text].pop(): ctid for text, ctid in online if numbers.get(text)}
+
+
+def _difference(block: StoredBlock, rendering: Rendering) -> Difference | None:
+    """None if the rendering is exactly the unpurged lines, byte for byte."""
+    records = rendering.versions.final_counts[0]
+    if rendering.oversize:
+        more = max(1, records - len(block.unpurged))
+        return Difference(NO_LINES, NO_LINES, more, "far more than was archived")
+    digest = sha256(rendering.final)
+    as_block = {"final_counts": (records,), "pending_counts": (0,), "final_sha256": digest}
+    online = Excerpt(
+        block.revision.definition,
+        extents_of([block.extent.block.model_copy(update=as_block)]),
+        lambda _: rendering.final,
+        LineSet([range(1, records + 1)]),
+    )
+    final = compare(block.excerpt(block.unpurged), online)
+    if not (final.edited or final.gone or final.added):
+        return None
+    late = compare(block.excerpt(LineSet([block.extent.pending])), online.only(final.added)).added
+    return Difference(final.edited, final.gone, len(late), digest)

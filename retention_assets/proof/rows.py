@@ -1,0 +1,204 @@
+"""Two ways to read a block's online rows: as their lines, and as a digest of their row versions.
+
+One expression computes that digest for the rendering, the gate and the DELETE. Each of them
+reaches a record's children through `links`, so they cannot disagree on which rows a record has.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+
+from psycopg.sql import SQL, Composable
+
+from retention_assets.format.manifest import sha256
+from retention_assets.format.schema import Definition
+from retention_assets.postgres.compose import compose, flattened, joined
+from retention_assets.postgres.database import Transaction
+from retention_assets.postgres.inspection import Inspection
+from retention_assets.postgres.records.lines import lines_of
+from retention_assets.postgres.records.rows import (
+    FINGERPRINT,
+    alias,
+    links,
+    number,
+    rows_of,
+    with_queries,
+)
+from retention_assets.postgres.records.snapshot import VALUE_SETTINGS
+
+# One row for the final rows of each table or partition, and one for its pending rows. In the WITH
+# query {rows}, `rel`, `place` and `writer` are each row's tableoid, ctid and xmin. A partition has
+# its own columns in the catalog, which can be altered while it is detached.
+_VERSIONS_OF_TABLE = """
+select {position} as position, final, count(*) as rows, {fingerprint} as fingerprint,
+       concat_ws(' ', rel, pg_relation_filenode(rel),
+           (select array_agg(xmin order by attnum) from pg_attribute
+            where attrelid = rel and attnum > 0),
+           (select array_agg(xmin order by adnum) from pg_attrdef where adrelid = rel),
+           encode(sha256(array_send(array_agg(place)) || array_send(array_agg(writer))), 'hex')
+       ) as digest
+from (select final, rel, place, writer from {rows} order by final, rel, place) versions
+group by final, rel"""
+
+_LINES = """
+(select {line} as line, r.final, r.rel, r.place from {tables} order by {order}) lines"""
+
+_FITS = "count(*) <= 1 or count(*) <= {rows} and sum(octet_length(line)) <= {size}"
+
+_RENDER = """
+select sum(octet_length(line)), {versions},
+       case when {fits} then coalesce(string_agg(line, '') filter (where final), '') end,
+       case when {fits} then string_agg(line, '') filter (where not final) end,
+       {ctids}
+from {lines}"""
+
+_CTIDS = "json_agg(json_build_array(rel::int8, place)) filter (where final)"
+
+_READS_AS_A_NAME = re.compile(r"(reg[a-z]+|aclitem)(\[\])?")
+
+Ctid = tuple[int, str]
+"""A row's tableoid and ctid, which together tell it from every other row in a snapshot."""
+
+
+@dataclass(frozen=True)
+class Versions:
+    """Which row versions some records are made of. Counts have one item for each table."""
+
+    final: str
+    """Equal for two readings only if their final records have the same content."""
+    pending: str
+    final_counts: tuple[int, ...]
+    pending_counts: tuple[int, ...]
+    fingerprint: int
+
+    @property
+    def records(self) -> int:
+        return self.final_counts[0] + self.pending_counts[0]
+
+
+@dataclass(frozen=True)
+class Rendering:
+    versions: Versions
+    """Of exactly the rows that gave these lines: one statement returns both."""
+    size: int
+    oversize: bool
+    """The block is over the limits that were given, so its lines are left out."""
+    final: bytes
+    pending: bytes
+    ctids: list[Ctid]
+    """Of each final line's row, if they were asked for."""
+
+
+class RowReader:
+    def __init__(self, inspection: Inspection) -> None:
+        source = self._source = inspection.source
+        order = [alias(source.root, name) for name in source.order]
+        self._order = joined(order)
+        self._lines = flattened(
+            compose(
+                _LINES,
+                order=joined(compose("r.{column}", column=column) for column in order),
+                **vars(lines_of(source, source.root, ending="\n")),
+            )
+        )
+        self.versions_sql = self._versions_sql(SQL("0"))
+        """The digest of the rows in the WITH queries that `links` names. `parse` reads it."""
+        # Everything besides the row versions that decides what the lines say.
+        self._definition = [
+            inspection.database,
+            inspection.types_signature,
+            joined([*VALUE_SETTINGS, self._lines]).as_string(),
+            source.definition.model_dump_json(),
+        ]
+
+    @property
+    def versions_fix_content(self) -> bool:
+        """False if a column reads as the name of a table or a role, which can be renamed."""
+        return not any(map(_READS_AS_A_NAME.fullmatch, _type_names(self._source.definition)))
+
+    def versions(self, transaction: Transaction, condition: Composable) -> Versions:
+        """Of the records that meet `condition`. This reads none of their content."""
+        queries = [(link.name, link.select()) for link in links(self._source, condition)]
+        select = compose("select {versions}", versions=self._versions_sql(FINGERPRINT))
+        (result,) = transaction.raw(joined([with_queries(queries), select], "\n"))
+        return self.parse(result.get_value(0, 0))
+
+    def render(
+        self,
+        transaction: Transaction,
+        condition: Composable,
+        max_rows: int,
+        max_bytes: int,
+        *,
+        with_ctids: bool = False,
+    ) -> Rendering:
+        """PostgreSQL joins the lines into two values, so that Python never touches a single row."""
+        select = compose(
+            _RENDER,
+            versions=self.versions_sql,
+            fits=compose(_FITS, rows=max_rows, size=max_bytes),
+            ctids=SQL(_CTIDS if with_ctids else "null"),
+            lines=self._lines,
+        )
+        limit = compose("order by {order} limit {rows}", order=self._order, rows=max_rows + 1)
+        (result,) = transaction.raw(self._query(condition, limit, select))
+        versions, final, pending, ctids = (result.get_value(0, n) for n in range(1, 5))
+        return Rendering(
+            self.parse(versions),
+            size=number(result, 0, 0),
+            oversize=final is None,
+            final=final or b"",
+            pending=pending or b"",
+            ctids=[(oid, ctid) for oid, ctid in json.loads(ctids or b"[]")],
+        )
+
+    def measure(
+        self, transaction: Transaction, condition: Composable, rows: int
+    ) -> tuple[int, int]:
+        """The count and the total bytes of up to `rows` of the records that meet `condition`."""
+        select = compose("select count(*), sum(octet_length(line)) from {it}", it=self._lines)
+        (result,) = transaction.raw(self._query(condition, compose("limit {n}", n=rows), select))
+        return number(result, 0, 0), number(result, 0, 1)
+
+    def parse(self, value: bytes | None) -> Versions:
+        groups = json.loads(value or b"[]")
+
+        def digest(final: bool) -> str:
+            own = sorted((g["position"], g["digest"]) for g in groups if g["final"] == final)
+            return sha256(json.dumps([self._definition, own]).encode())
+
+        def counts(final: bool) -> tuple[int, ...]:
+            return tuple(
+                sum(g["rows"] for g in groups if (g["position"], g["final"]) == (position, final))
+                for position in range(len(self._source.tables))
+            )
+
+        fingerprint = sum(group["fingerprint"] for group in groups)
+        return Versions(digest(True), digest(False), counts(True), counts(False), fingerprint)
+
+    def _versions_sql(self, fingerprint: Composable) -> Composable:
+        tables = (
+            compose(
+                _VERSIONS_OF_TABLE,
+                position=table.position,
+                rows=rows_of(table),
+                fingerprint=fingerprint,
+            )
+            for table in self._source.tables
+        )
+        return flattened(
+            compose("(select json_agg(v) from ({t}) v)", t=joined(tables, " union all"))
+        )
+
+    def _query(self, condition: Composable, limit: Composable, select: Composable) -> Composable:
+        root, *children = links(self._source, condition, whole=True)
+        queries = [(root.name, root.select(limit)), *((c.name, c.select()) for c in children)]
+        return joined([with_queries(queries), select], "\n")
+
+
+def _type_names(definition: Definition) -> list[str]:
+    return [
+        *(column.type for table in definition.tables for column in table.columns),
+        *(kind.base for kind in definition.types if kind.base),
+        *(name for kind in definition.types for _, name in kind.attributes),
+    ]

@@ -1,0 +1,110 @@
+"""Purges a day that has passed the gate: the boundary, the batches, and then the audit event."""
+
+import logging
+from datetime import date
+from typing import Literal
+
+from retention_assets.config import Config
+from retention_assets.errors import ConfigError, Damage, Mismatch, Refused
+from retention_assets.format.keys import RevisionKey
+from retention_assets.ledger import purges
+from retention_assets.ledger.days import Ledger
+from retention_assets.postgres.catalog.hazards import find_hazards
+from retention_assets.postgres.catalog.refusals import require_operators
+from retention_assets.postgres.database import Database, database_id
+from retention_assets.postgres.inspection import Inspection
+from retention_assets.postgres.records.snapshot import reading
+from retention_assets.proof.delete import Held, LinesChanged, plan_delete
+from retention_assets.proof.gate import CheckFailed, Verified
+from retention_assets.purge.batches import Batches
+from retention_assets.purge.pace import Pace
+from retention_assets.store.base import Store
+
+log = logging.getLogger(__name__)
+
+
+class Purger:
+    """One source's purges in one run. It alone has the connection that may delete."""
+
+    def __init__(self, config: Config, ledger: Ledger, database: Database) -> None:
+        self.pace = Pace(ledger.database)
+        self._config, self._ledger, self._database = config, ledger, database
+        self._cleared: Inspection | None = None
+
+    def purge(self, verified: Verified) -> dict[str, int] | Literal["held", "paused"]:
+        """Each table's rows that went since the day's last completed purge, or why it stopped."""
+        day = verified.day
+        if verified.entry.state == "purged" and not verified.blocks:
+            return {}
+        self.require_clear(day.inspection, day.date)
+        self.require_lasting(day.archive.store, verified.revision.key)
+        # Applications must stop trusting this day before its first row goes.
+        day.lease.write(*self._ledger.purge_began(day.date, day.end))
+        try:
+            finished = Batches(verified, self._database, self.pace).delete_all()
+        except Held:
+            return "held"
+        except Damage as damage:
+            raise CheckFailed(day.period, {"stored_object": damage}) from None
+        except Mismatch as mismatch:
+            if isinstance(mismatch, LinesChanged):
+                day.lease.write(self._ledger.edited_lines_reported(day.entry(), mismatch.lines))
+            raise CheckFailed(day.period, {"online_sha256": mismatch}) from None
+        return self._complete(verified) if finished else "paused"
+
+    def require_clear(self, inspection: Inspection, day: date) -> None:
+        """Refuses what would go wrong in the middle of a purge, before the boundary has moved."""
+        if inspection is self._cleared:
+            return
+        with self._ledger.database.transaction("read") as transaction:
+            hazards = find_hazards(transaction, inspection.source)
+        if blocking := [hazard for hazard in hazards if hazard.blocks_purge]:
+            raise Refused(" ".join(["The purge is refused.", *map(str, blocking)]))
+        for hazard in hazards:
+            log.warning("%s: %s", inspection.source.name, hazard)
+        self.require_may_delete(inspection)
+        if audit_sql := self._config.purge.audit_sql:
+            purges.check_audit_sql(self._ledger, day, audit_sql)
+        self._cleared = inspection
+
+    def require_may_delete(self, inspection: Inspection) -> None:
+        with self._database.transaction("delete", reading(inspection.source)) as transaction:
+            if database_id(transaction) != inspection.database:
+                raise ConfigError(
+                    "database.purge_url must lead to the same database as database.url."
+                )
+            require_operators(transaction, inspection.source)
+            plan_delete(transaction, inspection)
+
+    def require_lasting(self, store: Store, revision: RevisionKey) -> None:
+        if self._config.store.accept_expiry:
+            return
+        for key in (revision.object, revision.manifest):
+            if expiry := store.expiry(key):
+                raise Refused(
+                    f"A lifecycle rule of the bucket will delete {key} on {expiry}. Remove the "
+                    "rule, or set store.accept_expiry if the archive is meant to expire."
+                )
+
+    def _complete(self, verified: Verified) -> dict[str, int]:
+        """The event and the state commit together, so a purge has exactly one event."""
+        day, ledger = verified.day, self._ledger
+        deleted = purges.unreported(ledger, day.date)
+        details = {
+            "source": day.source.name,
+            "instance_id": self._config.instance_id,
+            "period": day.date.isoformat(),
+            "range_start": day.start.isoformat(),
+            "range_end": day.end.isoformat(),
+            "counts": deleted.rows,
+            "pending_count": verified.entry.pending_count,
+            "manifest_keys": deleted.manifest_keys,
+            "result": "success",
+        }
+        event = purges.audit_event(ledger, day.date, details, self._config.purge.audit_sql)
+        day.lease.write(
+            *(event if deleted.rows else []),
+            purges.checkpoints_reported(ledger, day.date),
+            ledger.purge_completed(day.date, day.clock()),
+        )
+        return deleted.rows

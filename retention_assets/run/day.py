@@ -1,0 +1,165 @@
+"""One day's sequence: archive, gate, purge. Every way of starting a run goes through here."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+
+from retention_assets.archive.revision import archive_day
+from retention_assets.errors import ConfigError, Mismatch, ReferredToByItself, RetentionError
+from retention_assets.format.manifest import Revision
+from retention_assets.ledger.days import Entry, Step
+from retention_assets.proof.day import LeasedDay
+from retention_assets.proof.gate import CheckFailed, Verified, gate
+from retention_assets.retries import retrying
+from retention_assets.run.outcomes import Archived, Gated, Outcome, Purged, failure
+from retention_assets.run.services import Services
+from retention_assets.run.waiting import held, paused, reason_to_wait
+from retention_assets.words import count
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Which steps to take. A purge always passes the gate, whatever `gate` says."""
+
+    archive: bool = False
+    gate: bool = True
+    purge: bool = False
+    allow_late: bool = False
+    """This run has archived the day already, so a record that came since fails nothing."""
+
+
+def work_on_day(services: Services, source: str, day: date, steps: Steps) -> Iterator[Outcome]:
+    """Takes the steps under one lease, and tries again after an outage. Faults become `Failed`."""
+    sequence = _Sequence(services, source, day, steps)
+    try:
+        require_archivable(services, source, day)
+    except ConfigError as error:
+        yield failure(source, day, sequence.step, error)
+        return
+    try:
+        for attempt in retrying(services.config.limits, f"{source} {day}"):
+            with attempt:
+                yield from sequence.attempt()
+    except RetentionError as error:
+        step = "gate" if isinstance(error, Mismatch) else sequence.step
+        ledger, blocking = services.ledger(source), not isinstance(error, ReferredToByItself)
+        with suppress(
+            RetentionError
+        ):  # the first error matters more than that we could not note it
+            ledger.write(ledger.failed(ledger.entry(day), step, str(error), blocking=blocking))
+        yield failure(source, day, step, error)
+        if isinstance(error, _Edited):  # only now, so that a crash cannot swallow the report
+            with suppress(RetentionError):
+                ledger.write(ledger.edits_reported(day))
+
+
+def require_archivable(services: Services, source: str, day: date) -> None:
+    if day >= services.today():
+        raise ConfigError(
+            f"{day} is not over in {services.config.timezone}. Only complete days are archived."
+        )
+    if day < (first := services.config.first_day(source)):
+        raise ConfigError(f"{day} is before {source}'s start_date, {first}.")
+
+
+class _Edited(CheckFailed):
+    def __init__(self, day: LeasedDay, entry: Entry) -> None:
+        records = count(entry.edits_to_report, "archived record was", "archived records were")
+        period, which = entry.edits_period or day.period, f"--from {day.date} --to {day.date}"
+        cure = (
+            "Both versions are stored, and the next run goes on. To see what changed, run "
+            f"`retention diff --source {day.source.name} {which}`."
+        )
+        found = count(entry.edits_to_report, "edited record")
+        edit = Mismatch(f"{records} edited in {period}.", cure, "no edited record", found, period)
+        super().__init__(period, {"edited_rows": edit})
+
+
+class _Sequence:
+    """Remembers which steps have been reported, so that another attempt reports none twice."""
+
+    def __init__(self, services: Services, source: str, day: date, steps: Steps) -> None:
+        self.step: Step = "archive" if steps.archive else "gate"
+        self._services, self._source, self._day, self._steps = services, source, day, steps
+        self._archived = self._gated = False
+        self._written: Revision | None = None
+
+    def attempt(self) -> Iterator[Outcome]:
+        services, steps = self._services, self._steps
+        if steps.purge and not steps.archive:  # a day that must wait is not worth a gate
+            entry = services.ledger(self._source).entry(self._day)
+            if waiting := reason_to_wait(services, entry):
+                yield waiting
+                return
+        with services.lease(self._source, self._day) as day:
+            verified = None
+            if steps.archive and not self._archived:
+                archived, verified = self._archive(day)
+                yield archived
+            if (entry := day.entry()).edits_to_report:
+                raise _Edited(day, entry)
+            if not (steps.gate or steps.purge):
+                return
+
+            self.step, began = "gate", time.monotonic()
+            allow_late = steps.archive or steps.allow_late
+            verified = verified or gate(day, written=self._written, allow_late=allow_late)
+            if entry.failed_step == "gate":
+                day.lease.write(day.ledger.recovered(day.date))
+            if not self._gated:
+                self._gated = True
+                yield _gated(verified, time.monotonic() - began)
+
+            if steps.purge:
+                self.step = "purge"
+                yield reason_to_wait(services, day.entry()) or self._purge(verified)
+
+    def _archive(self, day: LeasedDay) -> tuple[Archived, Verified | None]:
+        began, before = time.monotonic(), day.entry()
+        archival = archive_day(day)
+        entry, reused = day.entry(), archival.reused is not None
+        if entry.failed_step in ("archive", "gate"):
+            day.lease.write(day.ledger.recovered(day.date))
+        self._archived, self._written = True, None if reused else archival.revision
+        archived = Archived(
+            self._source,
+            self._day,
+            manifest=archival.revision.manifest,
+            manifest_key=archival.revision.key.manifest,
+            reused=reused,
+            day_count=entry.day_count,
+            vanished=entry.vanished_count - before.vanished_count,
+            edited=entry.edits_to_report,
+            seconds=time.monotonic() - began,
+        )
+        return archived, archival.reused
+
+    def _purge(self, verified: Verified) -> Outcome:
+        began = time.monotonic()
+        deleted = self._services.purgers[self._source].purge(verified)
+        entry = verified.day.entry()
+        if isinstance(deleted, str):
+            return held(entry) if deleted == "held" else paused(entry)
+        return Purged(
+            self._source,
+            self._day,
+            entry.revision,
+            deleted,
+            records=entry.purged_count,
+            pending=entry.pending_count,
+            seconds=time.monotonic() - began,
+        )
+
+
+def _gated(verified: Verified, seconds: float) -> Gated:
+    return Gated(
+        verified.day.source.name,
+        verified.day.date,
+        verified.entry.revision,
+        verified.checks,
+        verified.pending,
+        verified.oldest_pending,
+        seconds,
+    )
