@@ -37,6 +37,10 @@ class ReferredToByItself(DatabaseError):
     """A due row is referred to from its own source, perhaps from a day that must go first."""
 
 
+class LockedOut(DatabaseUnavailable):
+    """Another session held a lock that we need for longer than we wait."""
+
+
 class GaveWay(DatabaseUnavailable):
     """We ended a transaction, because another session was waiting for one of its locks."""
 

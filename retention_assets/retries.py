@@ -1,19 +1,21 @@
 """Tries again, with growing pauses, whatever fails with a fault that may pass by itself."""
 
 import logging
+import time
 
 from tenacity import (
     RetryCallState,
     Retrying,
     retry_if_exception_type,
-    stop_after_attempt,
     wait_exponential,
 )
 
 from retention_assets.config import Limits
-from retention_assets.errors import Unavailable
+from retention_assets.errors import GaveWay, LockedOut, Unavailable
 
 log = logging.getLogger(__name__)
+
+_LONGEST_MIGRATION = 30 * 60
 
 
 def retrying(limits: Limits, subject: str) -> Retrying:
@@ -25,8 +27,25 @@ def retrying(limits: Limits, subject: str) -> Retrying:
 
     return Retrying(
         retry=retry_if_exception_type(Unavailable),
-        stop=stop_after_attempt(limits.attempts),
+        stop=_OutOfAttempts(limits.attempts),
         wait=wait_exponential(multiplier=0.5, max=60),
         before_sleep=tell,
         reraise=True,
     )
+
+
+class _OutOfAttempts:
+    """Tells tenacity when to stop. Waiting for a migration that we gave way to costs no attempt."""
+
+    def __init__(self, attempts: int) -> None:
+        self._left = attempts
+        self._patient_until: float | None = None
+
+    def __call__(self, state: RetryCallState) -> bool:
+        error = state.outcome and state.outcome.exception()
+        if isinstance(error, GaveWay) and self._patient_until is None:
+            self._patient_until = time.monotonic() + _LONGEST_MIGRATION
+        patient = self._patient_until is not None and time.monotonic() < self._patient_until
+        if not (patient and isinstance(error, LockedOut | GaveWay)):
+            self._left -= 1
+        return self._left <= 0

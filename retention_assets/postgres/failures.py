@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from psycopg.sql import Composable, Identifier
 
-from retention_assets.errors import DatabaseError, DatabaseUnavailable, RetentionError
+from retention_assets.errors import DatabaseError, DatabaseUnavailable, LockedOut, RetentionError
 
 LOCK_TIMEOUT = "55P03"
 TOO_LARGE = "54000"
@@ -119,4 +119,5 @@ def translate(error: psycopg.Error, setting: str, diagnosis: str | None = None) 
     if state in STILL_REFERENCED:
         advice = "Purge or detach the rows that refer to it, or configure that table as a child."
     kind = DatabaseUnavailable if state.startswith(_PASSING) else DatabaseError
+    kind = LockedOut if state == LOCK_TIMEOUT else kind
     return kind(f"PostgreSQL: {cause} (SQLSTATE {state}). {diagnosis or advice}".strip(), state)

@@ -17,18 +17,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from tenacity import RetryCallState
-
-from retention_assets.errors import DatabaseError, GaveWay, RetentionError
+from retention_assets.errors import GaveWay, RetentionError
 from retention_assets.postgres.compose import compose
-from retention_assets.postgres.failures import LOCK_TIMEOUT
 
 if TYPE_CHECKING:
     from retention_assets.postgres.database import Database, Transaction
 
 log = logging.getLogger(__name__)
-
-_LONGEST_MIGRATION = 30 * 60
 
 # Waits for advisory locks are ours. A wait for a virtualxid (CREATE INDEX CONCURRENTLY) holds up
 # nobody else. A waiter with a tag is a run, a restore or `hold add`, and is meant to wait.
@@ -149,21 +144,3 @@ class Watcher:
             # By tag and not by process id: a pooler may have passed the session to another client.
             transaction.raw(_READ_SESSIONS_AGAIN, compose(_END, tags=[w.tag for w in ending]))
         return bool(found)
-
-
-class OutOfAttempts:
-    """Tells tenacity when to stop. Waiting for a migration that we gave way to costs no attempt."""
-
-    def __init__(self, attempts: int) -> None:
-        self._left = attempts
-        self._patient_until: float | None = None
-
-    def __call__(self, state: RetryCallState) -> bool:
-        error = state.outcome and state.outcome.exception()
-        if isinstance(error, GaveWay) and self._patient_until is None:
-            self._patient_until = time.monotonic() + _LONGEST_MIGRATION
-        locked_out = isinstance(error, DatabaseError) and error.sqlstate == LOCK_TIMEOUT
-        patient = self._patient_until is not None and time.monotonic() < self._patient_until
-        if not (patient and (locked_out or isinstance(error, GaveWay))):
-            self._left -= 1
-        return self._left <= 0

@@ -1,5 +1,7 @@
 """Finds a value that cannot be converted to UTF-8. PostgreSQL's own error does not say where."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import date
 
 from psycopg.sql import SQL, Composable, Identifier
@@ -55,17 +57,19 @@ def find_invalid_text(
     return None
 
 
-def with_invalid_text_located(
-    error: RetentionError, database: Database, source: Source, day: date
-) -> RetentionError:
-    """The same error, unless it is about invalid text and we can say where that is."""
-    if not isinstance(error, DatabaseError) or error.sqlstate not in INVALID_TEXT:
-        return error
+@contextmanager
+def locating_invalid_text(database: Database, source: Source, day: date) -> Iterator[None]:
+    """Replaces an error about invalid text with one that says where that text is."""
     try:
-        found = find_invalid_text(database, source, day)
-    except RetentionError:
-        return error
-    return DatabaseError(found, error.sqlstate) if found else error
+        yield
+    except DatabaseError as error:
+        found = None
+        if error.sqlstate in INVALID_TEXT:
+            with suppress(RetentionError):  # the first error matters more
+                found = find_invalid_text(database, source, day)
+        if found:
+            raise DatabaseError(found, error.sqlstate) from None
+        raise
 
 
 def _search(

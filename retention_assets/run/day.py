@@ -10,6 +10,7 @@ from retention_assets.archive.revision import archive_day
 from retention_assets.errors import ConfigError, Mismatch, ReferredToByItself, RetentionError
 from retention_assets.format.manifest import Revision
 from retention_assets.ledger.days import Entry, Step
+from retention_assets.postgres.invalid_text import locating_invalid_text
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import CheckFailed, Verified, gate
 from retention_assets.retries import retrying
@@ -45,9 +46,7 @@ def work_on_day(services: Services, source: str, day: date, steps: Steps) -> Ite
     except RetentionError as error:
         step = "gate" if isinstance(error, Mismatch) else sequence.step
         ledger, blocking = services.ledger(source), not isinstance(error, ReferredToByItself)
-        with suppress(
-            RetentionError
-        ):  # the first error matters more than that we could not note it
+        with suppress(RetentionError):  # the first error matters more
             ledger.write(ledger.failed(ledger.entry(day), step, str(error), blocking=blocking))
         yield failure(source, day, step, error)
         if isinstance(error, _Edited):  # only now, so that a crash cannot swallow the report
@@ -93,7 +92,10 @@ class _Sequence:
             if waiting := reason_to_wait(services, entry):
                 yield waiting
                 return
-        with services.lease(self._source, self._day) as day:
+        with (
+            services.lease(self._source, self._day) as day,
+            locating_invalid_text(services.database, day.source, day.date),
+        ):
             verified = None
             if steps.archive and not self._archived:
                 archived, verified = self._archive(day)

@@ -14,8 +14,9 @@ from retention_assets.config.values import Secret
 from retention_assets.errors import GaveWay
 from retention_assets.online import AttemptLog
 from retention_assets.postgres.database import Database
+from tests.support.s3_proxy import s3_proxy
 from tests.support.servers import pgbouncer
-from tests.support.site import until
+from tests.support.site import DAY1, until
 
 LOCK = SQL("lock table log in access share mode")
 ALTER = "set lock_timeout = '10s'; alter table log add x int"
@@ -126,3 +127,48 @@ def test_an_application_gets_no_watcher(site):
         assert "give-way" not in {thread.name for thread in set(threading.enumerate()) - before}
     with database_at(site.url) as database, database.transaction():
         assert "give-way" in {thread.name for thread in set(threading.enumerate()) - before}
+
+
+def test_a_run_gives_way_while_the_store_hangs_and_goes_on_after_the_migration(
+    site, s3, bucket, use_least_privileges, caplog
+):
+    site.install_log()
+    use_least_privileges()
+    hanging, answer = threading.Event(), threading.Event()
+
+    def hang(request, forward):
+        hanging.set()
+        answer.wait(60)
+        return forward(request)
+
+    with s3_proxy(s3) as proxy, ThreadPoolExecutor() as pool:
+        proxy.play(hang, on="PutObject", key=".jsonl.gz", times=1)
+        run = pool.submit(site.use_bucket(proxy, bucket).run, last=DAY1)
+        try:
+            assert hanging.wait(60)
+            with psycopg.connect(site.url) as migration:
+                migration.execute(ALTER)
+                answer.set()
+                # The site allows one attempt, and this migration outlasts two.
+                until(lambda: caplog.text.count("trying again") >= 2 or run.done())
+        finally:
+            answer.set()
+        run.result()
+    assert "gave way" in caplog.text
+    assert site.ids() == []
+
+
+def test_a_live_restore_gives_way_and_then_finishes(site):
+    site.configure(limits={"lock_timeout": "200ms"}).install_log().run(last=DAY1)
+    site.sql("""create sequence calls;
+                create function slow_once() returns bool language sql as $$
+                    select pg_sleep(60 * (nextval('public.calls') = 1)::int) is not null $$;
+                alter table log add check (slow_once())""")
+    with ThreadPoolExecutor() as pool:
+        days = ("--from", DAY1, "--to", DAY1)
+        restore = pool.submit(site.cli, "restore", "--source", "log", *days, "--live")
+        until(lambda: site.value("select is_called from calls") or restore.done())
+        site.sql("set lock_timeout = '10s'; create index on log (note)")
+    assert restore.result().returncode == 0, restore.result().stderr
+    assert "gave way" in restore.result().stderr
+    assert len(site.ids()) == 30

@@ -1,12 +1,15 @@
 """Common faults work, or name their cause and cure, in `doctor` and in a run."""
 
+import re
+
+import psycopg
 import pytest
 from typer.testing import CliRunner
 
 from retention_assets.cli.main import app
 from retention_assets.errors import RetentionError
 from tests.support.docs import example
-from tests.support.site import DAY1
+from tests.support.site import DAY1, Site
 
 
 def doctor(site, *options):
@@ -101,3 +104,45 @@ def test_doctor_leads_with_problems_and_folds_what_passes(site):
     labels = [line.split()[0] for line in doctor(site).splitlines() if line]
     assert labels == ["PROBLEM", "advice", "ok", "Problems:"]
     assert "ok      log: purger: may delete" in doctor(site, "--all")
+
+
+def test_row_security_that_an_event_trigger_puts_on_the_ledger(site, use_least_privileges):
+    site.sql("""
+        create function secure() returns event_trigger language plpgsql as $$
+        declare t text;
+        begin
+            for t in select object_identity from pg_event_trigger_ddl_commands()
+                     where object_type = 'table' and object_identity <> 'public.log'
+            loop execute format('alter table %s enable row level security', t); end loop;
+        end $$;
+        create event trigger secure on ddl_command_end when tag in ('CREATE TABLE')
+            execute function secure()""")
+    site.install_log()
+    roles = use_least_privileges()
+    both_say(site, "ow-level security", "BYPASSRLS")
+    site.sql(f"alter role {roles.archiver} bypassrls")  # holds are still hidden from the purger
+    both_say(site, "ow-level security", "BYPASSRLS")
+    assert len(site.ids()) == 30
+    site.sql(f"alter role {roles.purger} bypassrls")
+    assert (run_errors(site), site.ids()) == ("", [])
+
+
+@pytest.mark.parametrize(
+    ("encoding", "byte", "table"), [("SQL_ASCII", "351", "log"), ("WIN1252", "201", "part")]
+)
+def test_text_that_is_not_utf8_is_located_but_not_quoted(postgres, tmp_path, encoding, byte, table):
+    name = f"legacy_{encoding.lower()}"
+    with psycopg.connect(postgres.url, autocommit=True) as admin:
+        admin.execute(f"create database {name} encoding {encoding} locale 'C' template template0")
+    site = Site(with_query(postgres.url_for(name), "client_encoding=UTF8"), tmp_path)
+    with site.db:
+        site.sql("create table part (id int primary key, note text)")
+        site.sql("insert into part select n, 'café' from generate_series(1, 30) n")
+        site.install_log(children={"parts": {"table": "part", "join": {"id": "id"}}})
+        site.sql(f"update {table} set note = E'hidden\\{byte}' where id = 17")
+        both_say(site, f"column note of {table}", never="hidden")
+
+        *_, query = re.search("`(.*)`", run_errors(site))[1].split("; ")
+        assert site.sql(query.replace("*", "id")) == [(17,)]
+        site.sql(f"update {table} set note = 'café' where id = 17")
+        assert (run_errors(site), site.ids()) == ("", [])
