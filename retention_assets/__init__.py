@@ -8,13 +8,15 @@ if TYPE_CHECKING:
     from retention_assets.graph.component import RetentionComponent
     from retention_assets.graph.s3 import ArchiveS3Resource
     from retention_assets.history.frames import read_archive
+    from retention_assets.history.query import query
 
-__all__ = ["ArchiveS3Resource", "RetentionComponent", "build_definitions", "read_archive"]
+__all__ = ["ArchiveS3Resource", "RetentionComponent", "build_definitions", "query", "read_archive"]
 
 _MODULES = {
     "ArchiveS3Resource": "graph.s3",
     "RetentionComponent": "graph.component",
     "build_definitions": "graph.build",
+    "query": "history.query",
     "read_archive": "history.frames",
 }
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from retention_assets.cli import admin, doctor, init, restore, run, verify
+from retention_assets.cli import admin, doctor, init, query, restore, run, verify
 from retention_assets.cli.options import ConfigFile
 from retention_assets.errors import RetentionError
 
@@ -80,6 +80,7 @@ app.command()(run.purge)
 app.command()(admin.status)
 app.command()(verify.verify)
 app.command()(restore.restore)
+app.command()(query.query)
 app.add_typer(admin.hold, name="hold")
 
 

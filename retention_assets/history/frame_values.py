@@ -1,6 +1,5 @@
 """Turns lines into a frame by the manifest's column types. Nothing is inferred from values."""
 
-import re
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
@@ -9,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from retention_assets.format.schema import EXACT_FIELD, Column, Definition
+from retention_assets.format.schema import EXACT_FIELD, Definition
+from retention_assets.history.column_types import FLOATS, NESTED, TIMESTAMPS, record_type
 from retention_assets.history.json_text import parse
 
 Record = dict[str, Any]
@@ -20,9 +20,8 @@ _DTYPES = {
     "bigint": "Int64",
     "boolean": "boolean",
     "timestamp with time zone": "datetime64[us, UTC]",
-    "timestamp without time zone": "datetime64[us]",
+    "timestamp": "datetime64[us]",
 }
-_FLOATS = ("real", "double precision")
 
 
 def parse_records(lines: bytes, definition: Definition) -> list[Record]:
@@ -51,38 +50,30 @@ def _settle(rows: list[Record], definition: Definition, path: str) -> None:
 
 def to_frame(records: list[Record], definition: Definition, names: list[str]) -> pd.DataFrame:
     """A name that this definition lacks becomes a column of `pandas.NA`."""
-    columns = {column.name: column for column in definition.tables[0].columns}
-    series = {}
-    for name in names:
-        values, column = [record.get(name, pd.NA) for record in records], columns.get(name)
-        if column and column.form in ("scalar", "text"):
-            series[name] = _scalars(values, _base_type(column, definition))
-        else:
-            series[name] = pd.Series(values, dtype=object)
-    return pd.DataFrame(series)
+    kinds = {name: each.kind for name, each in record_type(definition).fields}
+    return pd.DataFrame(
+        {
+            name: to_series([record.get(name, pd.NA) for record in records], kinds.get(name))
+            for name in names
+        }
+    )
 
 
-def _base_type(column: Column, definition: Definition) -> str:
-    """Under any domains, and without a length or a precision."""
-    bases = {f"{t.namespace}.{t.name}": t.base for t in definition.types if t.kind == "domain"}
-    name = column.type
-    while base := bases.pop(name.replace('"', ""), None):
-        name = base
-    return re.sub(r"\(.*\)", "", name).strip('"')
-
-
-def _scalars(values: list[Any], kind: str) -> "pd.Series[Any]":
-    if kind in _FLOATS:  # built by hand, or pandas would turn NaN into NA
+def to_series(values: list[Any], kind: str | None) -> "pd.Series[Any]":
+    """From values as JSON gives them, and the `Type.kind` of their column."""
+    if kind in (None, *NESTED):
+        return pd.Series(values, dtype=object)
+    if kind in FLOATS:  # built by hand, or pandas would turn NaN into NA
         numbers = np.array([0 if value is None else float(value) for value in values], float)
         absent = np.array([value is None for value in values], bool)
         return pd.Series(pd.arrays.FloatingArray(numbers, absent))
-    if kind == "numeric":
+    if kind == "decimal":
         return pd.Series([pd.NA if v is None else Decimal(v) for v in values], dtype=object)
-    if kind.startswith("timestamp"):
+    if kind in TIMESTAMPS:
         values = [_instant(value) for value in values]
         if any(isinstance(value, str) for value in values):
             return pd.Series([pd.NA if value is None else value for value in values], dtype=object)
-    return pd.Series(values, dtype=_DTYPES.get(kind, "string"))
+    return pd.Series(values, dtype=_DTYPES.get(kind or "", "string"))
 
 
 def _instant(text: str | None) -> datetime | str | None:

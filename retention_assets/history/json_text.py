@@ -41,3 +41,16 @@ def _parse_without_recursion(text: str) -> Any:
         else:
             unclosed[-1].append(_decode(token))
     return unclosed[0][0]
+
+
+def parts(text: str) -> list[str]:
+    """The texts of an array's items, or of an object's keys and values in turn."""
+    found, depth, start = [], 0, 0
+    for match in _TOKEN.finditer(text):
+        token = match[0]
+        if depth == 1:
+            start = match.start()
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if depth == 1 and start:
+            found.append(text[start : match.end()])
+    return found

@@ -1,6 +1,15 @@
 """Steps that the tests of querying share."""
 
+import json
+import re
+from collections import Counter
+
+import pandas as pd
 import psycopg
+from psycopg import sql
+
+from retention_assets import query
+from retention_assets.history.json_text import parts
 
 
 def deepest(site, kind="jsonb"):
@@ -19,3 +28,81 @@ def deepest(site, kind="jsonb"):
 def nested(depth):
     """Arrays and objects in turn, as jsonb prints them."""
     return '[{"k\\"]": ' * (depth // 2) + "0.10000000000000000001" + "}]" * (depth // 2)
+
+
+def ask(site, sql, first=None, last=None):
+    """The answer's rows, with None for SQL NULL."""
+    frame = query(sql, first, last, site.file).frame
+    return [
+        tuple(None if value is pd.NA else value for value in row)
+        for row in zip(*(frame[name].tolist() for name in frame), strict=True)
+    ]
+
+
+def assert_exact(site, table, lines):
+    """PostgreSQL finds the same rows in `table` as in these JSON objects.
+
+    Numbers are compared by value, since a decimal column pads them to one scale. json is compared
+    by its text, but for line breaks, which a line cannot hold.
+    """
+    columns = site.sql(
+        """select attname, format_type(atttypid, atttypmod), coalesce(b.typname, t.typname)
+           from pg_attribute join pg_type t on t.oid = atttypid
+           left join pg_type b on b.oid = t.typbasetype
+           where attrelid = %s::regclass and attnum > 0 and not attisdropped order by attnum""",
+        table,
+    )
+    found = [dict(zip(*[parts(line)[n::2] for n in (0, 1)], strict=True)) for line in lines]
+    got, expected = [], []
+    for position, (name, kind, base) in enumerate(columns):
+        shown = "trim_scale({})::text" if base == "numeric" else "{}::text"
+        select = sql.SQL(f"select {shown} from {{}}").format(*map(sql.Identifier, (name, table)))
+        values = [each for (each,) in site.sql(select)]
+        texts = [list(row.values())[position] for row in found]
+        if base in ("json", "jsonb"):
+            values = [_one_line(each) for each in values]
+            texts = [_json_or_text(each, values) for each in texts]
+        else:
+            read = sql.SQL("select " + shown.format("{}::" + kind))
+            texts = [site.value(read.format(sql.Literal(_input(each, base)))) for each in texts]
+        got.append((name, texts))
+        expected.append((name, values))
+    for (name, texts), (_, values) in zip(got, expected, strict=True):
+        assert Counter(texts) == Counter(values), name
+    rows = [Counter(zip(*(texts for _, texts in each), strict=True)) for each in (got, expected)]
+    assert rows[0] == rows[1]
+
+
+def _one_line(text):
+    return "null" if text is None else text.replace("\n", " ").replace("\r", " ").strip(" \t")
+
+
+def _json_or_text(text, values):
+    """A json column is text if one of its values has half a surrogate pair."""
+    halves = any(
+        re.search("[\ud800-\udfff]", _dumped(json.loads(each, **_KEEP_ALL))) for each in values
+    )
+    return _one_line(json.loads(text) if halves else text)
+
+
+_KEEP_ALL = {"object_pairs_hook": list, "parse_float": str}
+
+
+def _dumped(value):
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _input(text, base):
+    """PostgreSQL's input text for a JSON value."""
+    value = json.loads(text, parse_float=str, parse_int=str)
+    if isinstance(value, str) and base.startswith("_") and re.match(r"\[(?!-?\d+:)", value):
+        value = json.loads(value, parse_float=str, parse_int=str)  # an array that became text
+    if isinstance(value, list):
+        return _array(value, ";" if base == "_box" else ",")
+    return None if value is None else str(value)
+
+
+def _array(value, comma):
+    if isinstance(value, list):
+        return "{" + comma.join(_array(each, comma) for each in value) + "}"
+    return "NULL" if value is None else '"' + re.sub(r'(["\\])', r"\\\1", str(value)) + '"'

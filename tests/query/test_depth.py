@@ -3,7 +3,7 @@ from decimal import Decimal
 import pandas as pd
 import pytest
 
-from retention_assets import read_archive
+from retention_assets import query, read_archive
 from tests.query.support import deepest, nested
 from tests.support.site import DAY1
 
@@ -16,9 +16,11 @@ def test_json_comes_back_at_any_depth(site, kind):
         site.sql(f"update log set doc = %s::{kind} where id = %s", f" {nested(depth)}", row)
     site.archive()
 
-    frame = pd.concat(read_archive("log", DAY1, DAY1, site.file))
-    for value, depth in zip(frame["doc"], depths, strict=True):
-        for _ in range(depth // 2):
-            (value,) = value
-            value = value['k"]']
-        assert value == Decimal("0.10000000000000000001")
+    answer = query("select doc, doc::text as text from log order by id", config=site.file).frame
+    assert [text.strip() for text in answer["text"]] == list(map(nested, depths))
+    for frame in (answer, pd.concat(read_archive("log", DAY1, DAY1, site.file))):
+        for value, depth in zip(frame["doc"], depths, strict=True):
+            for _ in range(depth // 2):
+                (value,) = value
+                value = value['k"]']
+            assert value == Decimal("0.10000000000000000001")

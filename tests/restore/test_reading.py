@@ -36,7 +36,11 @@ def revised(site):
 def test_the_pandas_example_combines_revisions_without_a_database(site, revised, monkeypatch):
     site.configure(database={"url": {"env": "RETENTION_TEST_UNSET_URL"}})
     monkeypatch.setenv("RETENTION_CONFIG", str(site.file))
-    code = example(PAGE, "python").replace("2026-08-01", str(DAY1)).replace("2026-08-03", str(DAY3))
+    code = (
+        example(PAGE, "python", "With pandas")
+        .replace("2026-08-01", str(DAY1))
+        .replace("2026-08-03", str(DAY3))
+    )
     exec(code, names := {})
     assert sorted(names["failures"]["id"]) == sorted(i for i in revised if revised[i] == "failure")
 

@@ -1,0 +1,298 @@
+"""Runs one SELECT in DuckDB over verified blocks. DuckDB reaches no network and no other file."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import duckdb
+import pyarrow as pa
+from duckdb import DuckDBPyConnection, StatementType
+
+from retention_assets.errors import ConfigError, RetentionError
+from retention_assets.format.manifest import Manifest
+from retention_assets.history.batches import DoesNotFit, arrow_type, to_arrow
+from retention_assets.history.column_types import (
+    MAX_DIGITS,
+    Type,
+    common_type,
+    distinct_names,
+    record_type,
+    struct_of,
+)
+
+Result = TypeVar("Result")
+Blocks = Generator[tuple[Manifest, bytes], None, None]
+
+ANSWER = '"the answer"'
+"""The view that holds the query. No source can have this name."""
+DEFAULT_MEMORY = "2GB"
+
+_NO_TABLE = re.compile(r"Table with name (.*) does not exist!")
+_LISTS_TABLES = re.compile(r"^\s*show\b|information_schema|duckdb_(views|columns)", re.IGNORECASE)
+
+
+class QueryFailed(RetentionError):
+    """DuckDB could not finish. The message may quote a value, so it is for the operator only."""
+
+
+@dataclass
+class Table:
+    type: Type
+    """Widened by the engine, if a value turns out not to fit."""
+    blocks: Callable[[], Blocks]
+    """Called for each scan."""
+    row_bytes: int = 0
+    """About how large its widest records are."""
+    reserved: tuple[str, ...] = ()
+    """Names that no column may have."""
+
+    @property
+    def columns(self) -> list[tuple[str, Type]]:
+        return _named(self.type, self.reserved)
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def execute(
+    sql: str,
+    names: Collection[str],
+    load: Callable[[str], Table],
+    consume: Callable[[DuckDBPyConnection], Result],
+    *,
+    zone: str,
+    folder: Path | None = None,
+    memory: str = DEFAULT_MEMORY,
+) -> Result:
+    """Calls `consume` with a connection that has the view `ANSWER`, and may write in `folder`.
+
+    `load` is called once for each of `names` that the query uses. `consume` is called again
+    whenever a column had to be widened, so it must be able to start over.
+    """
+    tables: dict[str, Table] = {}
+    while True:
+        with ExitStack() as stack:
+            spill = stack.enter_context(TemporaryDirectory(prefix="retention-query-"))
+            connection = stack.enter_context(_connect(zone, memory, spill, folder))
+            select = _bind(connection, sql, names, load, tables)
+            needed = _needed_columns(connection, select, tables)
+            feeds = [_Feed(table, needed[name]) for name, table in tables.items()]
+            for name, feed in zip(tables, feeds, strict=True):
+                stack.callback(feed.close)
+                connection.execute(f"drop table {quoted(name)}")
+                connection.from_arrow(feed).project(feed.casts()).create_view(name)
+            try:
+                return _consume(connection, select, consume, feeds)
+            except DoesNotFit:
+                continue
+
+
+def _connect(zone: str, memory: str, spill: str, folder: Path | None) -> DuckDBPyConnection:
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": spill,
+        }
+    )
+    try:
+        connection.execute(f"set memory_limit = {literal(memory)}")
+    except duckdb.Error:
+        raise ConfigError(f"{memory!r} is not an amount of memory. Write it like 4GB.") from None
+    connection.execute(f"""
+        set timezone = {literal(zone)};
+        set calendar = 'gregorian';
+        set enable_progress_bar = false;
+        set allowed_directories = [{literal(folder) if folder else ""}];
+        set enable_external_access = false""")
+    return connection
+
+
+def _bind(
+    connection: DuckDBPyConnection,
+    sql: str,
+    names: Collection[str],
+    load: Callable[[str], Table],
+    tables: dict[str, Table],
+) -> str:
+    """Checks the query against empty tables, and loads each source when DuckDB misses it."""
+    select = _only_select(connection, sql)
+    if _LISTS_TABLES.search(select):
+        tables |= {name: load(name) for name in names if name not in tables}
+    while True:
+        for name, table in tables.items():
+            columns = ", ".join(f"{quoted(c)} {_sql_type(each)}" for c, each in table.columns)
+            connection.execute(f"create table if not exists {quoted(name)} ({columns})")
+        try:
+            connection.sql(select)
+        except duckdb.PermissionException:
+            raise ConfigError(
+                f"A query reads no file or URL, only these sources: {', '.join(names)}."
+            ) from None
+        except duckdb.Error as error:
+            if not (missing := _NO_TABLE.search(str(error))):
+                raise ConfigError(str(error)) from None
+            name = _source_named(missing[1], names, tables)
+            tables[name] = load(name)
+        else:
+            return select
+
+
+def _only_select(connection: DuckDBPyConnection, sql: str) -> str:
+    try:
+        statements = connection.extract_statements(sql)
+    except duckdb.Error as error:
+        raise ConfigError(str(error)) from None
+    if [statement.type for statement in statements] != [StatementType.SELECT]:
+        raise ConfigError(
+            "A query must be one SELECT, DESCRIBE, SUMMARIZE or SHOW statement, and a PIVOT "
+            "must list its values with IN (...). To write a file, give --output."
+        )
+    return statements[0].query
+
+
+def _source_named(missing: str, names: Collection[str], loaded: Collection[str]) -> str:
+    found = [name for name in names if name.lower() == missing.lower()]
+    if len(found) > 1:
+        raise ConfigError(
+            f"DuckDB ignores case, so it cannot tell the sources {' and '.join(found)} apart. "
+            "Query with a copy of the configuration that has only one of them."
+        )
+    if not found or found[0] in loaded:
+        raise ConfigError(f"There is no source {missing!r}. Use one of: {', '.join(names)}.")
+    return found[0]
+
+
+def _needed_columns(
+    connection: DuckDBPyConnection, select: str, tables: dict[str, Table]
+) -> dict[str, set[int]]:
+    """The positions that the query's plan reads, or all if DuckDB cannot show the plan."""
+    # The other optimizers would notice that these tables are empty.
+    others = connection.sql("""select string_agg(name, ',') from duckdb_optimizers()
+                               where name not in ('unused_columns', 'cte_inlining')""").fetchall()
+    connection.execute(f"set disabled_optimizers = {literal(others[0][0])}")
+    plan = connection.sql(f"select json_serialize_plan({literal(select)}, optimize := true)")
+    text = plan.fetchall()[0][0]
+    connection.execute("reset disabled_optimizers")
+    needed: dict[str, set[int]] = {name: set() for name in tables}
+
+    def note(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("type") == "LOGICAL_GET":
+            name = (node.get("function_data") or {}).get("table")
+            needed.get(name or "", set()).update(each["index"] for each in node["column_indexes"])
+        return node
+
+    try:
+        if not json.loads(text, object_hook=note)["error"]:
+            return needed
+    except (RecursionError, KeyError):
+        pass
+    return {name: set(range(len(table.type.fields))) for name, table in tables.items()}
+
+
+def _consume(
+    connection: DuckDBPyConnection,
+    select: str,
+    consume: Callable[[DuckDBPyConnection], Result],
+    feeds: Iterable["_Feed"],
+) -> Result:
+    try:
+        connection.sql(select).create_view(ANSWER.strip('"'))
+        return consume(connection)
+    except duckdb.OutOfMemoryException:
+        raise QueryFailed(
+            "DuckDB ran out of memory, or of space in the temporary directory. "
+            "Narrow the range, or allow more with --memory."
+        ) from None
+    except duckdb.Error as error:
+        # Any "LINE 1" would quote our statement around the query.
+        raise QueryFailed(str(error).partition("\n\nLINE ")[0]) from None
+    except RuntimeError as error:  # how DuckDB passes on Ctrl-C
+        raise error.__cause__ or error from None
+    finally:
+        for feed in feeds:
+            if feed.error:
+                raise feed.error from None
+
+
+class _Feed:
+    """An Arrow stream that starts again for each scan, so that a table can be joined to itself."""
+
+    def __init__(self, table: Table, needed: set[int]) -> None:
+        self._table = table
+        self._columns = table.columns
+        # A batch needs a column, even for count(*).
+        self._positions = [n for n in range(len(self._columns)) if n in needed] or [0]
+        self._wanted = struct_of(table.type.fields[n] for n in self._positions)
+        self._schema = pa.schema(arrow_type(self._wanted))
+        self._scans: list[Generator[pa.RecordBatch, None, None]] = []
+        self.error: BaseException | None = None
+        """What stopped a scan. Arrow passes on only its text."""
+
+    def casts(self) -> str:
+        """The select list that makes the table. A column that is not fed fails if it is read."""
+        fed = dict(zip(self._positions, map(quoted, self._schema.names), strict=True))
+        absent = "error('This column was not read from the archive. Please report this.')"
+        return ", ".join(
+            f"cast({fed.get(n, absent)} as {_sql_type(each)}) as {quoted(name)}"
+            for n, (name, each) in enumerate(self._columns)
+        )
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        self._scans.append(scan := self._batches())
+        return pa.RecordBatchReader.from_batches(self._schema, scan).__arrow_c_stream__()
+
+    def close(self) -> None:
+        for scan in self._scans:
+            scan.close()
+
+    def _batches(self) -> Generator[pa.RecordBatch, None, None]:
+        try:
+            with closing(self._table.blocks()) as blocks:
+                for stored, lines in _typed(blocks):
+                    yield pa.RecordBatch.from_struct_array(to_arrow(lines, stored, self._wanted))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            if isinstance(error, DoesNotFit):
+                self._table.type = common_type([self._table.type, error.needed])
+            self.error = self.error or error
+            raise
+
+
+def _typed(blocks: Blocks) -> Iterator[tuple[Type, bytes]]:
+    last = None
+    for manifest, lines in blocks:
+        if manifest is not last:
+            last, stored = manifest, record_type(manifest)
+        if lines:
+            yield stored, lines
+
+
+def _named(struct: Type, reserved: Iterable[str] = ()) -> list[tuple[str, Type]]:
+    names = distinct_names((name for name, _ in struct.fields), reserved)
+    return [(name, each) for name, (_, each) in zip(names, struct.fields, strict=True)]
+
+
+def _sql_type(of: Type) -> str:
+    if of.element:
+        return f"{_sql_type(of.element)}[]"
+    if of.kind == "struct":
+        return f"struct({', '.join(f'{quoted(name)} {_sql_type(t)}' for name, t in _named(of))})"
+    if of.kind == "decimal":
+        return f"decimal({of.whole + of.scale if of.whole else MAX_DIGITS}, {of.scale})"
+    return of.kind

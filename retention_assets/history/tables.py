@@ -1,0 +1,123 @@
+"""A range of a source's history as a table for DuckDB, and an account of what it covers."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
+
+from retention_assets.days import ONE_DAY, stretches
+from retention_assets.format.manifest import Manifest
+from retention_assets.history.column_types import Type, common_type, record_type
+from retention_assets.history.engine import Blocks, Table
+from retention_assets.history.records import DayHistory, read_history
+from retention_assets.parallel import in_order
+from retention_assets.store.archive import SourceArchive
+from retention_assets.words import count
+
+Stretch = tuple[date, date]
+"""The first and last of some days in a row."""
+
+_SMALL_DAY_BYTES = 4 << 20
+_DAYS_AT_ONCE = 4
+_STRETCHES_SHOWN = 5
+
+
+def stored_types(days: Iterable[DayHistory]) -> list[Type]:
+    """Each different record type among the days' manifests, oldest first."""
+    definitions = {(m.tables[0].columns, m.types, *_children(m)): m for m in _manifests(days)}
+    return [record_type(manifest) for manifest in definitions.values()]
+
+
+def _children(manifest: Manifest) -> Iterator[object]:
+    return ((table.path, table.columns) for table in manifest.tables[1:])
+
+
+def _manifests(days: Iterable[DayHistory]) -> Iterator[Manifest]:
+    return (manifest for day in days for manifest in day.manifests)
+
+
+def table_of(
+    archive: SourceArchive,
+    days: Sequence[DayHistory],
+    progress: Callable[[date, int], None] = lambda day, records: None,
+) -> Table:
+    """`progress` is told each day that a scan reaches, and how many records it has read."""
+
+    def fetch(day: DayHistory) -> tuple[date, Iterable[tuple[Manifest, bytes]]]:
+        # A small day's cost is the wait for the store, so several are read ahead.
+        small = sum(each.uncompressed_bytes for each in day.manifests) <= _SMALL_DAY_BYTES
+        blocks = read_history(archive, day)
+        return day.day, list(blocks) if small else blocks
+
+    def blocks() -> Blocks:
+        done = 0.0
+        with closing(in_order(fetch, days, _DAYS_AT_ONCE, ahead=0)) as fetched:
+            for day, found in fetched:
+                for manifest, lines in found:
+                    # Counting the lines would be one more pass over every byte.
+                    done += len(lines) / _row_bytes(manifest)
+                    progress(day, round(done))
+                    yield manifest, lines
+
+    widest = max(map(_row_bytes, _manifests(days)))
+    return Table(common_type(stored_types(days)), blocks, int(widest))
+
+
+def _row_bytes(manifest: Manifest) -> float:
+    return max(1, manifest.uncompressed_bytes) / max(1, manifest.record_count)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Which days of one source an answer rests on."""
+
+    source: str
+    days: tuple[date, ...]
+    records: int
+    vanished: int
+    """How many of `records` something other than a purge deleted from the database."""
+    not_archived: tuple[Stretch, ...]
+    """The days of the range that have no archive."""
+
+    @classmethod
+    def of(cls, source: str, days: Sequence[DayHistory], first: date, last: date) -> "Coverage":
+        covered = tuple(each.day for each in days)
+        return cls(
+            source,
+            covered,
+            sum(each.records for each in days),
+            sum(each.vanished for each in days),
+            tuple(_gaps(covered, first, last)),
+        )
+
+    def __str__(self) -> str:
+        vanished = f", including {self.vanished:,} that vanished" if self.vanished else ""
+        return (
+            f"{self.source}: covers {_listed(stretches(self.days))} "
+            f"({count(len(self.days), 'day')}, {count(self.records, 'record')}{vanished})."
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.not_archived:
+            return []
+        return [
+            f"{self.source}: the answer leaves out {_listed(self.not_archived)}: not archived. "
+            "Rows of that time may still be in the database."
+        ]
+
+
+def _gaps(days: Iterable[date], first: date, last: date) -> Iterator[Stretch]:
+    for start, end in stretches(days):
+        if first < start:
+            yield first, start - ONE_DAY
+        first = end + ONE_DAY
+    if first <= last:
+        yield first, last
+
+
+def _listed(found: Sequence[Stretch]) -> str:
+    texts = [f"{first}" if first == last else f"{first} to {last}" for first, last in found]
+    if (more := len(texts) - _STRETCHES_SHOWN) > 0:
+        texts[_STRETCHES_SHOWN - 1 : -1] = [count(more, "more range")]
+    return ", ".join(texts)
