@@ -47,13 +47,14 @@ def as_config(given: Config | str | Path | None) -> Config:
 
 
 def anchored(config: Config, folder: Path) -> Config:
-    """Resolves a relative store directory against `folder`, not the working directory."""
-    url = config.store.url
-    if url.value is None or re.search(r"^[\w+.-]+:|://", url.value):
-        return config
-    directory = folder / os.path.expanduser(url.value)  # noqa: PTH111 (never raises)
-    url = url.model_copy(update={"value": directory.as_uri()})
-    return config.model_copy(update={"store": config.store.model_copy(update={"url": url})})
+    """Resolves a relative directory against `folder`, not the working directory."""
+    for name, section in (("store", config.store), ("parquet", config.parquet)):
+        if not section or not section.url.value or re.search(r"^[\w+.-]+:|://", section.url.value):
+            continue
+        directory = folder / os.path.expanduser(section.url.value)  # noqa: PTH111 (never raises)
+        url = section.url.model_copy(update={"value": directory.as_uri()})
+        config = config.model_copy(update={name: section.model_copy(update={"url": url})})
+    return config
 
 
 class _YamlFile:

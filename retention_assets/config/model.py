@@ -49,6 +49,10 @@ class StoreConfig(Section):
     timeout: Seconds = Field(default=60, gt=0)
 
 
+class ParquetConfig(Section):
+    url: Secret
+
+
 class PurgeConfig(Section):
     enabled: bool = False
     policy: Literal["daily", "monthly"] = "daily"
@@ -150,6 +154,7 @@ class Config(Section):
     start_date: CalendarDay
     database: DatabaseConfig
     store: StoreConfig = StoreConfig()
+    parquet: ParquetConfig | None = None
     purge: PurgeConfig = PurgeConfig()
     limits: Limits = Limits()
     schedule: ScheduleConfig = ScheduleConfig()

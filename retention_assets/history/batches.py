@@ -140,6 +140,8 @@ def _structs(rows: list[Any], stored: Type, wanted: Type) -> pa.StructArray:
 
 
 def _column(values: list[Any], exact: dict[int, str], stored: Type, wanted: Type) -> pa.Array:
+    if stored.ignores_exact:
+        exact = {}
     if stored.element and wanted.element:
         if not wanted.is_children:
             values = _array_items(values, exact, stored.element)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import reduce
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from retention_assets.format.schema import Column, Definition
 
@@ -23,6 +24,8 @@ class Type(Struct, frozen=True, omit_defaults=True):
     scale: int = 0
     element: "Type | None" = None
     fields: "tuple[tuple[str, Type], ...]" = ()
+    ignores_exact: bool = False
+    """The line has the amount of money, and its side field only what a restore needs."""
 
     @property
     def is_children(self) -> bool:
@@ -85,9 +88,15 @@ def _column_type(column: Column, definition: Definition) -> Type:
     if column.form == "text":
         return TEXT
     name = _under_domains(column.type, definition)
-    if column.form == "array":
-        return list_of(_scalar_type(_under_domains(name.removesuffix("[]"), definition)))
-    return _scalar_type(name)
+    element = _under_domains(name.removesuffix("[]"), definition)
+    if definition.money and element == "money":
+        scalar = decimal(None, definition.money.fraction_digits)
+    else:
+        scalar = _scalar_type(element)
+    if column.form == "money" and element != "money":
+        return TEXT
+    found = list_of(scalar) if column.form == "array" or name.endswith("[]") else scalar
+    return replace(found, ignores_exact=column.form == "money")
 
 
 def _under_domains(name: str, definition: Definition) -> str:

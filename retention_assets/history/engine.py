@@ -159,7 +159,13 @@ def _only_select(connection: DuckDBPyConnection, sql: str) -> str:
             "A query must be one SELECT, DESCRIBE, SUMMARIZE or SHOW statement, and a PIVOT "
             "must list its values with IN (...). To write a file, give --output."
         )
-    return statements[0].query
+    # A view's definition cannot hold the semicolons at the end.
+    text = statements[0].query.encode()
+    for start, kind in reversed(duckdb.tokenize(text.decode())):
+        if kind != duckdb.token_type.comment and not text.startswith(b";", start):
+            break
+        text = text[:start]
+    return text.decode() + "\n"
 
 
 def _source_named(missing: str, names: Collection[str], loaded: Collection[str]) -> str:

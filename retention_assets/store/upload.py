@@ -55,11 +55,13 @@ class Upload:
         self._part_size = part_size
         self._sent: dict[int, str] = {}
 
-    def send(self, chunks: Iterable[bytes]) -> None:
+    def send(self, chunks: Iterable[bytes], *, replace: bool = False) -> None:
+        """`replace` is for the Parquet copy. No `Store` method passes it."""
+        publish = self._publish_over if replace else self._publish
         parts = equal_parts(chunks, self._part_size)
         part = next(parts)
         if len(part) < self._part_size:
-            self._publish(partial(self._put, part))
+            publish(partial(self._put, part))
             return
         with self.aborted_on_error() as upload_id:
             done: list[CompletedPartTypeDef] = []
@@ -73,7 +75,7 @@ class Upload:
                         done.append(flying.popleft().result())
                     part = next(parts, b"")
                 done.extend(future.result() for future in flying)
-            self._publish(
+            publish(
                 partial(
                     self._client.complete_multipart_upload,
                     **self._target,
@@ -124,6 +126,10 @@ class Upload:
     def _put(self, body: bytes, **condition: Any) -> None:
         md5 = self._sent[1] = content_md5(body)
         self._client.put_object(**self._new_object, Body=body, ContentMD5=md5, **condition)
+
+    def _publish_over(self, request: Callable[..., object]) -> None:
+        with translated("write", self._url):
+            request()
 
     def _publish(self, request: Callable[..., object]) -> None:
         taken = StoreError(f"{self._url} exists already, and is never replaced.")

@@ -2,14 +2,22 @@
 
 import json
 import re
+import shutil
 from collections import Counter
 
+import duckdb
 import pandas as pd
 import psycopg
 from psycopg import sql
 
 from retention_assets import query
+from retention_assets.history.engine import ANSWER
 from retention_assets.history.json_text import parts
+from retention_assets.history.output import write_jsonl
+from retention_assets.history.parquet import update_parquet
+from retention_assets.store.archive import SourceArchive
+from retention_assets.store.lake import Lake
+from retention_assets.store.location import open_store
 
 
 def deepest(site, kind="jsonb"):
@@ -37,6 +45,42 @@ def ask(site, sql, first=None, last=None):
         tuple(None if value is pd.NA else value for value in row)
         for row in zip(*(frame[name].tolist() for name in frame), strict=True)
     ]
+
+
+def copy_to_parquet(site, *days, source="log", url="lake"):
+    """The copy alone, with no run around it. It goes into `lake` beside the configuration."""
+    config = site.configure(parquet={"url": url}).config
+    del site.settings["parquet"]
+    site.configure()
+    archive = SourceArchive(open_store(config.store), source, config.instance_id)
+    return list(update_parquet(archive, Lake(config, source), *days))
+
+
+def plain_duckdb():
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    return duckdb.connect(config=offline)
+
+
+def glob(folder, columns):
+    with plain_duckdb() as duck:
+        return duck.sql(f"select {columns} from '{folder}/**/*.parquet' order by 1").fetchall()
+
+
+def assert_readers_are_exact(site, table="log", child=None):
+    """`query` and the Parquet copy give the rows that are in the database."""
+    folder = site.file.parent
+    shutil.rmtree(folder / "lake", ignore_errors=True)
+    assert {each.problem for each in copy_to_parquet(site)} == {None}
+    query("from log", config=site.file, output=folder / "asked.jsonl")
+    with plain_duckdb() as duck:
+        files = f"read_parquet('{folder}/lake/**/*.parquet', hive_partitioning = false)"
+        duck.execute(f"create view {ANSWER} as from {files}")
+        write_jsonl(duck, folder / "copied.jsonl")
+    for name in ("asked.jsonl", "copied.jsonl"):
+        lines = (folder / name).read_text(encoding="utf-8").split("\n")[:-1]
+        assert_exact(site, table, lines)
+        if child:  # a child is the last field of its parent
+            assert_exact(site, child, [row for line in lines for row in parts(parts(line)[-1])])
 
 
 def assert_exact(site, table, lines):

@@ -71,6 +71,8 @@ def test_children_are_nested_lists(site):
             "note 9",
         ),
         ("select max(d) from log t(a, b, c, d); -- the last", "note 9"),
+        ('select max(note) as "é;" from log -- é;', "note 9"),
+        ("select 'é' || max(note) from log;;", "énote 9"),
         ("select max(l.note) from (select log as l from log)", "note 9"),
         ("select count(columns('no.*')) from query_table('log')", 75),
         ("select done from (pivot (select state from log) on state in ('done'))", 75),
@@ -174,7 +176,7 @@ def on_a_terminal(site, sql):
     with subprocess.Popen(site.command("query", sql), stdout=theirs, stderr=theirs, env=settings):
         os.close(theirs)
         shown = b""
-        with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
+        with os.fdopen(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
             while True:  # until the command has ended
                 shown += terminal.read(4096)
     return shown.decode()

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from retention_assets import query, read_archive
-from tests.query.support import ask, assert_exact
+from tests.query.support import ask, assert_readers_are_exact
 from tests.restore.values import TYPES, add_columns, add_every_value, insert
 from tests.support.site import DAY1, DAY2, DAY3, at
 
@@ -33,8 +33,7 @@ def test_every_kind_of_value_comes_out_as_it_went_in(site, tmp_path):
     site.install_log(rows=0).sql(TYPES)
     add_every_value(site, at(DAY1))
     site.archive()
-    query("from log", config=site.file, output=tmp_path / "out.jsonl")
-    assert_exact(site, "log", (tmp_path / "out.jsonl").read_text().split("\n")[:-1])
+    assert_readers_are_exact(site)
     for kind in ("csv", "parquet"):
         assert query("from log", config=site.file, output=tmp_path / f"out.{kind}").rows == len(
             site.ids()

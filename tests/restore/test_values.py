@@ -9,6 +9,7 @@ from psycopg import sql
 from retention_assets import read_archive
 from retention_assets.errors import ConfigError, Refused
 from retention_assets.run.outcomes import Failed
+from tests.query.support import assert_readers_are_exact
 from tests.restore.support import archive, restore, run
 from tests.restore.values import TYPES, VALUES, add_columns, add_every_value, insert
 from tests.support.site import DAY1, DAY3, at, only
@@ -205,3 +206,4 @@ def test_any_table_comes_back_as_it_was(typed, parent, child, keyed):
     site.configure(database={"ledger_schema": "ledger"})
     site.install(log={"table": "log", "time_column": "at", "children": children})
     assert_round_trip(site, ("log", "child"))
+    assert_readers_are_exact(site, "log", "child")

@@ -7,6 +7,7 @@ import pytest
 
 from retention_assets.demo.postgres import throwaway_postgres
 from retention_assets.demo.processes import scratch_directory
+from tests.query.support import ask
 from tests.restore.support import archive, read, restore, run
 from tests.support.servers import needs
 from tests.support.site import DAY1, at
@@ -127,6 +128,8 @@ def test_money_reads_as_its_amount_and_restores_under_any_locale(site, new_site,
         Decimal(amount),
         Decimal(-(2**63)).scaleb(-digits),
     ]
+    asked = ask(site, "select plain, list, box from log order by id")[0]
+    assert asked == (Decimal(amount), [Decimal(amount), None], line["box"])
     restore(site, into=None)
     assert stored(site, "log", "numeric") == before
     other = new_site()

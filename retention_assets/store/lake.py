@@ -1,0 +1,117 @@
+"""Where the Parquet copy goes. Unlike the archive's objects, its files are replaced."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from retention_assets.config import Config
+from retention_assets.errors import ConfigError, RetentionError, StoreError
+from retention_assets.format.keys import day_prefix, source_prefix
+from retention_assets.store.base import Store
+from retention_assets.store.directory import DirectoryStore
+from retention_assets.store.location import open_store
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+_FILE = "history.parquet"
+"""The only name that is ever replaced. It is fixed, so that no reader sees a day twice."""
+
+
+class Lake:
+    """One source's part of parquet.url. It uses the store's endpoint, region and encryption."""
+
+    def __init__(self, config: Config, source: str, client: "S3Client | None" = None) -> None:
+        if config.parquet is None:
+            raise ConfigError("Set parquet.url, to say where the Parquet files go.")
+        settings = {"url": config.parquet.url, "storage_class": None}
+        with _named_rightly():
+            self._store = open_store(config.store.model_copy(update=settings), client)
+        _require_apart(self._store, open_store(config.store))
+        self._place = self._store.prefix, source, config.instance_id
+
+    def key(self, day: date) -> str:
+        return day_prefix(*self._place, day) + _FILE
+
+    def day_of(self, key: str) -> date | None:
+        """The day whose folder holds this key."""
+        folder = key.removeprefix(source_prefix(*self._place)).partition("/")[0]
+        try:
+            return date.fromisoformat(folder.removeprefix("date="))
+        except ValueError:
+            return None
+
+    def url(self, key: str) -> str:
+        return f"{self._store.url}/{key.removeprefix(self._store.prefix)}"
+
+    def sizes(self) -> dict[str, int]:
+        """Of every file that a glob for `*.parquet` would find, by key."""
+        with _named_rightly():
+            found = self._store.sizes(source_prefix(*self._place))
+        return {key: size for key, size in found.items() if key.endswith(".parquet")}
+
+    def read_range(self, key: str, start: int, length: int) -> bytes:
+        with _named_rightly():
+            return self._store.read_range(key, start, length)
+
+    def replace(self, day: date, draft: Path) -> None:
+        """A reader sees the day's old file or its new one, whole."""
+        key, store = self.key(day), self._store
+        with draft.open("rb") as file, _named_rightly():
+            chunks = iter(partial(file.read, 1 << 20), b"")
+            if isinstance(store, DirectoryStore):
+                _replace_file(store, key, chunks)
+            else:
+                _replace_object(store, key, chunks)
+
+
+def _replace_file(store: DirectoryStore, key: str, chunks: Iterator[bytes]) -> None:
+    folder = key.removesuffix(_FILE)
+    store.discard_unfinished(folder)
+    # Engines pass over a name that starts with a dot, and discard_unfinished knows this one.
+    hidden = f"{folder}.unfinished-{os.urandom(8).hex()}"
+    store.write(hidden, chunks)
+    try:
+        (store.root / hidden).replace(store.root / key)
+    except OSError as error:
+        raise StoreError(f"Cannot write {store.root / key}: {error.strerror}.") from None
+
+
+def _replace_object(store: Store, key: str, chunks: Iterator[bytes]) -> None:
+    # Importing boto3 is slow, and a directory does not need it.
+    from retention_assets.store.s3 import S3Store
+
+    assert isinstance(store, S3Store)
+    store.upload(key).send(chunks, replace=True)
+
+
+def _require_apart(lake: Store, archive: Store) -> None:
+    """Both keep their files in folders named `source=...`, so neither may lie in the other's."""
+    for outer, inner in ((lake, archive), (archive, lake)):
+        top, rest = _folders(outer), _folders(inner)
+        below = rest[len(top) :]
+        if rest[: len(top)] == top and (not below or below[0].startswith("source=")):
+            raise ConfigError(
+                f"parquet.url ({lake.url}) overlaps the archive's files in {archive.url}. "
+                "Give it a prefix or a directory of its own."
+            )
+
+
+def _folders(store: Store) -> tuple[str, ...]:
+    if isinstance(store, DirectoryStore):
+        return Path(os.path.realpath(store.root)).parts
+    return tuple(store.url.split("/"))
+
+
+@contextmanager
+def _named_rightly() -> Iterator[None]:
+    """The stores' errors send the reader to store.url."""
+    try:
+        yield
+    except RetentionError as error:
+        error.args = (str(error).replace("store.url", "parquet.url"),)
+        raise
