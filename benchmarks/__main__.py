@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import cases, conditions
+from benchmarks import cases, conditions, reading
 from benchmarks.rig import POSTGRES_SETTINGS, Rig
 from retention_assets.demo.postgres import throwaway_postgres
 from retention_assets.demo.processes import find_program
@@ -15,6 +15,7 @@ CASES = {
     for case in (
         *(cases.incident, cases.audit, cases.wide, cases.narrow, cases.uuid),
         *(cases.export, cases.restore, cases.verify, cases.page),
+        *(reading.query, reading.query_year, reading.query_growth, reading.parquet),
         *(conditions.webserver, conditions.growth, conditions.history, conditions.latency),
         *(conditions.catch_up, conditions.writers),
     )
@@ -28,7 +29,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.cases) - set(CASES):
     parser.error(f"there is no case {', '.join(unknown)}")
 if missing := [
-    name for name in ("psql", "pigz", "aws", "openssl", "time") if not find_program(name)
+    name for name in ("psql", "pigz", "aws", "openssl", "jq", "time") if not find_program(name)
 ]:
     parser.error(f"the benchmarks need {', '.join(missing)}; install them first")
 
