@@ -24,6 +24,7 @@ from retention_assets.demo.postgres import ThrowawayPostgres, throwaway_postgres
 from retention_assets.demo.processes import scratch_directory
 from retention_assets.errors import RetentionError
 from retention_assets.graph.in_process import run_in_process
+from retention_assets.history.query import query
 from retention_assets.online import AttemptLog
 from retention_assets.restore.restore import restore
 from retention_assets.run.catch_up import Request
@@ -37,6 +38,7 @@ _ROWS_A_DAY = 25_000
 
 Kind = TypeVar("Kind")
 
+_QUESTION = "select result, count(*) from integration group by all order by all"
 _DIGEST = "select md5(string_agg(t::text, '' order by id)) from {rows}"
 
 
@@ -107,7 +109,7 @@ def play(demo: Installation, say: Callable[[str], None]) -> None:
         logging.CRITICAL + 1
     )  # the scenes report the failures
     story = _Story(demo)
-    scenes = (story.archive, story.tamper, story.rerun, story.finish_one, story.restore)
+    scenes = (story.archive, story.tamper, story.rerun, story.finish_one, story.restore, story.ask)
     say(story.opening())
     for number, scene in enumerate(scenes, 1):
         say(f"\n{number}. " + scene().replace("\n", "\n   "))
@@ -187,6 +189,17 @@ class _Story:
         return (
             f"Restored {days[1]} to {days[-1]} from the store: "
             f"{sum(restored.inserted.values()):,} rows, each the same as before."
+        )
+
+    def ask(self) -> str:
+        answer = query(_QUESTION, config=self._demo.config)
+        assert answer.frame is not None
+        rows = list(answer.frame.itertuples(index=False))
+        _expect("archived records", sum(calls for _, calls in rows), DAYS * _ROWS_A_DAY)
+        found = ", ".join(f"{calls:,} {result}" for result, calls in rows)
+        return (
+            f'The archive answers questions, with no database:\nretention query "{_QUESTION}"\n'
+            f"{found}\n{answer.coverage['integration']}"
         )
 
     def _run(self, *, archive: bool = True, purge: bool = True) -> list[Outcome]:

@@ -124,7 +124,7 @@ def _annotation(stored: Type) -> Any:
 
 
 def _structs(rows: list[Any], stored: Type, wanted: Type) -> pa.StructArray:
-    available, columns = dict(stored.fields), []
+    available, columns, wider = dict(stored.fields), [], []
     exact = [(n, row.exact) for n, row in enumerate(rows) if row.exact]
     for position, (name, target) in enumerate(wanted.fields):
         if name not in available:
@@ -135,7 +135,9 @@ def _structs(rows: list[Any], stored: Type, wanted: Type) -> pa.StructArray:
         try:
             columns.append(_column(values, texts, available[name], target))
         except DoesNotFit as misfit:
-            raise DoesNotFit(struct_of([(name, misfit.needed)])) from None
+            wider.append((name, misfit.needed))
+    if wider:
+        raise DoesNotFit(struct_of(wider))
     return pa.StructArray.from_arrays(columns, fields=list(arrow_type(wanted)))
 
 
@@ -147,7 +149,9 @@ def _column(values: list[Any], exact: dict[int, str], stored: Type, wanted: Type
             values = _array_items(values, exact, stored.element)
         return _lists(values, stored.element, wanted.element)
     if _annotation(stored) is msgspec.Raw:
-        values = [None if (text := str(raw, "utf-8")) == "null" else text for raw in values]
+        # No value has a line break, and one decoding is faster than one for each value.
+        texts = b"\n".join(values).decode().split("\n") if values else []
+        values = [None if text == "null" else text for text in texts]
         if stored.kind in (*FLOATS, "decimal"):  # NaN and infinity are quoted
             values = [text and text.strip('"') for text in values]
         for position, text in exact.items():

@@ -24,6 +24,7 @@ from retention_assets.history.column_types import (
     record_type,
     struct_of,
 )
+from retention_assets.parallel import in_order
 
 Result = TypeVar("Result")
 Blocks = Generator[tuple[Manifest, bytes], None, None]
@@ -267,10 +268,13 @@ class _Feed:
             scan.close()
 
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
+        def convert(block: tuple[Type, bytes]) -> pa.RecordBatch:
+            return pa.RecordBatch.from_struct_array(to_arrow(block[1], block[0], self._wanted))
+
         try:
+            # One thread converts the next block while DuckDB works on this one.
             with closing(self._table.blocks()) as blocks:
-                for stored, lines in _typed(blocks):
-                    yield pa.RecordBatch.from_struct_array(to_arrow(lines, stored, self._wanted))
+                yield from in_order(convert, _typed(blocks), workers=1, ahead=1)
         except GeneratorExit:
             raise
         except BaseException as error:

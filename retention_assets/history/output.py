@@ -105,6 +105,8 @@ def write_parquet(
 def _copy(connection: DuckDBPyConnection, values: str, path: Path, options: str) -> int:
     target = f"{literal(path)} ({options}, use_tmp_file false)"
     statement = f"copy (select {values} from {ANSWER}) to {target}"
+    # To keep the rows in order, several threads would hold more and more of them in memory.
+    connection.execute("set threads = 1")
     return int(connection.execute(statement).fetchall()[0][0])
 
 
