@@ -30,7 +30,7 @@ test-floors: .venv/.installed-dev postgres
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct -r pyproject.toml \
 		--reinstall-package retention-assets .
-	$(BIN)/uv pip install --quiet --python $(FLOORS) --constraint constraints.txt pytest duckdb
+	$(BIN)/uv pip install --quiet --python $(FLOORS) --constraint constraints.txt pytest
 	$(FLOORS)/bin/pytest tests/cli tests/production tests/restore/test_commands.py
 
 bench: .venv/.installed-dev postgres

@@ -1,6 +1,7 @@
 """`retention query`."""
 
 import shutil
+import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -40,6 +41,8 @@ def query(
     """
     from retention_assets.history.query import Question
 
+    # Stop as on Ctrl-C, so that no temporary file with rows in it stays behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     question = Question(sql, read_config(invocation, config), first, last, memory)
     with TemporaryDirectory(prefix="retention-query-") as folder:
         # Nothing is printed before the last block has been verified.

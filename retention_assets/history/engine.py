@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -216,7 +217,12 @@ def _consume(
 ) -> Result:
     try:
         connection.sql(select).create_view(ANSWER.strip('"'))
-        return consume(connection)
+        # DuckDB is slow to notice Ctrl-C, so this thread only waits.
+        with ThreadPoolExecutor(1, thread_name_prefix="retention") as pool:
+            try:
+                return pool.submit(consume, connection).result()
+            finally:
+                connection.interrupt()
     except duckdb.OutOfMemoryException:
         raise QueryFailed(
             "DuckDB ran out of memory, or of space in the temporary directory. "
@@ -225,8 +231,6 @@ def _consume(
     except duckdb.Error as error:
         # Any "LINE 1" would quote our statement around the query.
         raise QueryFailed(str(error).partition("\n\nLINE ")[0]) from None
-    except RuntimeError as error:  # how DuckDB passes on Ctrl-C
-        raise error.__cause__ or error from None
     finally:
         for feed in feeds:
             if feed.error:
@@ -244,7 +248,7 @@ class _Feed:
         self._wanted = struct_of(table.type.fields[n] for n in self._positions)
         self._schema = pa.schema(arrow_type(self._wanted))
         self._scans: list[Generator[pa.RecordBatch, None, None]] = []
-        self.error: BaseException | None = None
+        self.error: Exception | None = None
         """What stopped a scan. Arrow passes on only its text."""
 
     def casts(self) -> str:
@@ -275,9 +279,7 @@ class _Feed:
             # One thread converts the next block while DuckDB works on this one.
             with closing(self._table.blocks()) as blocks:
                 yield from in_order(convert, _typed(blocks), workers=1, ahead=1)
-        except GeneratorExit:
-            raise
-        except BaseException as error:
+        except Exception as error:
             if isinstance(error, DoesNotFit):
                 self._table.type = common_type([self._table.type, error.needed])
             self.error = self.error or error
