@@ -44,6 +44,8 @@ def examine(config: Config) -> Iterator[Finding]:
         if (yield from _connects("database.url", services.database)):
             yield from _database(services)
         yield from findings_of("store", lambda: _store(services), "")
+        if config.parquet:
+            yield from findings_of("parquet", lambda: _lake(services), "it can be listed")
 
 
 def _unset_variables(place: str, value: object) -> Iterator[Finding]:
@@ -143,6 +145,10 @@ def _standbys(services: Services) -> Iterator[Finding]:
             )
         else:
             yield Finding(subject, f"{replica.lag:.0f} s behind")
+
+
+def _lake(services: Services) -> None:
+    services.lake(next(iter(services.config.sources))).sizes()
 
 
 def _store(services: Services) -> Iterator[Finding]:

@@ -11,6 +11,8 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from retention_assets.run.outcomes import Archived, Failed, Gated, NotPurged, Outcome, Purged
+from retention_assets.store.lake import Copied
+from retention_assets.words import count
 
 
 class Report:
@@ -85,7 +87,7 @@ def _cause(waiting: NotPurged) -> tuple[str, str]:
     return waiting.source, "young" if waiting.reason == "young" else waiting.message
 
 
-def describe(outcome: Archived | Gated | Purged | Failed) -> str:
+def describe(outcome: Archived | Gated | Purged | Copied | Failed) -> str:
     subject = f"{outcome.source} {outcome.day or ''}".strip()
     match outcome:
         case Failed():
@@ -98,6 +100,8 @@ def describe(outcome: Archived | Gated | Purged | Failed) -> str:
             )
         case Gated():
             story = "gate passed"
+        case Copied():
+            story = f"copied {count(outcome.rows, 'record')} to Parquet"
         case Purged():
             rows = ", ".join(f"{count:,} of {table}" for table, count in outcome.deleted.items())
             story = f"purged {rows or 'no rows'}; {outcome.pending:,} pending stay"

@@ -55,21 +55,21 @@ def build_assets(config: Config, names: Names, source: str) -> list[AssetsDefini
             context.log.info("These checks are evaluated only when the archive is materialized.")
             return
         steps = Steps(archive=True, gate=False)
-        yield from _step(
+        yield from on_partition(
             context, names, lambda engine, day: work_on_day(engine, source, day, steps)
         )
 
     @multi_asset_check(name=names.op(source, "gate"), specs=specs.gate, **shared)
     def gate(context: OpExecutionContext) -> Iterator[Any]:
         steps = Steps(allow_late=archives(context))
-        yield from _step(
+        yield from on_partition(
             context, names, lambda engine, day: work_on_day(engine, source, day, steps)
         )
 
     @multi_asset(name=names.op(source, "purge"), specs=[specs.purge], **shared)
     def purge(context: OpExecutionContext) -> Iterator[Any]:
         may_archive = archives(context)
-        yield from _step(
+        yield from on_partition(
             context,
             names,
             lambda engine, day: purge_partition(engine, source, day, may_archive=may_archive),
@@ -90,7 +90,7 @@ def days_job(names: Names, source: str) -> UnresolvedAssetJobDefinition:
     )
 
 
-def _step(
+def on_partition(
     step: OpExecutionContext, names: Names, work: Callable[[Services, date], Iterable[Outcome]]
 ) -> Iterator[Event | MaterializeResult[Any] | AssetCheckResult]:
     with recording(step, names) as recorder:

@@ -11,6 +11,7 @@ from retention_assets.graph.alerts import alert_sensors
 from retention_assets.graph.assets import build_assets, days_job
 from retention_assets.graph.catch_up import catch_up_op
 from retention_assets.graph.names import Names
+from retention_assets.graph.parquet import parquet_asset
 from retention_assets.graph.resources import build_resources
 from retention_assets.graph.reverify import reverify_op, reverify_schedule
 from retention_assets.graph.s3 import ArchiveS3Resource
@@ -36,8 +37,11 @@ def build_definitions(
     schedules = [catch_up_schedule(config, catch_up)]
     if config.schedule.reverify_days:
         schedules.append(reverify_schedule(config, reverify))
+    assets = [each for source in config.sources for each in build_assets(config, names, source)]
+    if config.parquet:
+        assets += [parquet_asset(config, names, source) for source in config.sources]
     return Definitions(
-        assets=[each for source in config.sources for each in build_assets(config, names, source)],
+        assets=assets,
         jobs=[catch_up, reverify, *(days_job(names, source) for source in config.sources)],
         schedules=schedules,
         sensors=alert_sensors(config, names),

@@ -29,6 +29,8 @@ PENDING_AGE = "pending_age"
 """Metadata: `pending`, and if there are any, `oldest` and `oldest_age_hours`."""
 VANISHED_ROWS = "vanished_rows"
 """Metadata: `vanished`."""
+ROW_COUNT = "row_count"
+"""The check of a Parquet copy."""
 
 LAUNCHED_BY = "retention/launched_by"
 """A run tag: `cli` on the runs of the `retention` command."""
@@ -44,7 +46,7 @@ class Fault(Frozen):
     source: str | None = None
     day: date | None = None
     step: str | None = None
-    """archive, gate, purge or verify."""
+    """archive, gate, purge, parquet or verify."""
     message: str
     checks: tuple[Check, ...] = ()
     """Only those that failed."""

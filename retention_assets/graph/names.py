@@ -50,18 +50,18 @@ class Names:
     def s3(self) -> str:
         return f"{self.prefix}s3"
 
-    def asset(self, source: str, name: Literal["archive", "purge"]) -> AssetKey:
+    def asset(self, source: str, name: Literal["archive", "purge", "parquet"]) -> AssetKey:
         return AssetKey([*self.key_prefix, source, name])
 
     def days(self, source: str) -> str:
         """The job of a source's two assets."""
         return f"{self.prefix}{source}_days"
 
-    def op(self, source: str, step: Step) -> str:
+    def op(self, source: str, step: Step | Literal["parquet"]) -> str:
         return f"{self.prefix}{source}_{step}"
 
     def ops_of(self, source: str) -> set[str]:
-        return {self.op(source, step) for step in get_args(Step)}
+        return {self.op(source, step) for step in get_args(Step)} | {self.op(source, "parquet")}
 
     def ops(self, sources: Iterable[str]) -> set[str]:
         """Every op's name, which is also its step key."""

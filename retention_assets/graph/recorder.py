@@ -7,6 +7,7 @@ from typing import Any
 from dagster import (
     AssetCheckEvaluation,
     AssetCheckSeverity,
+    AssetKey,
     AssetMaterialization,
     AssetObservation,
     AssetRecordsFilter,
@@ -19,7 +20,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 from retention_assets.alerts.alert import EDITED_ROWS
 from retention_assets.days import day_end, day_start, period
 from retention_assets.graph import metadata
-from retention_assets.graph.events import PENDING_AGE, VANISHED_ROWS, Fault
+from retention_assets.graph.events import PENDING_AGE, ROW_COUNT, VANISHED_ROWS, Fault
 from retention_assets.graph.names import Names
 from retention_assets.history.days import DayVerified
 from retention_assets.proof.gate import Check
@@ -32,6 +33,7 @@ from retention_assets.run.outcomes import (
     Purged,
 )
 from retention_assets.run.services import Services
+from retention_assets.store.lake import Copied
 from retention_assets.words import count
 
 Event = AssetMaterialization | AssetObservation | AssetCheckEvaluation
@@ -60,6 +62,8 @@ class Recorder:
                     partition=str(outcome.day),
                     metadata=metadata.of_purge(outcome),
                 )
+            case Copied():
+                yield from self._copied(outcome)
             case NotPurged():
                 yield self._not_purged(outcome)
             case Failed():
@@ -86,6 +90,20 @@ class Recorder:
         )
         if not archived.edited:  # otherwise the failure that follows has this check
             yield self._evaluation(source, day, EDITED_ROWS, True, "No edit to report.", {})
+
+    def _copied(self, copied: Copied) -> Iterator[Event]:
+        yield AssetMaterialization(
+            self._names.asset(copied.source, "parquet"),
+            partition=str(copied.day),
+            metadata={
+                "dagster/partition_row_count": copied.rows,
+                "dagster/uri": copied.url,
+                "duration_seconds": round(copied.seconds, 3),
+            },
+        )
+        said = f"The file has {count(copied.rows, 'row')}, as the history has."
+        facts = {"expected": copied.records, "found": copied.rows}
+        yield self._evaluation(copied.source, copied.day, ROW_COUNT, True, said, facts)
 
     def _pending_age(self, gated: Gated) -> Event:
         facts: dict[str, Any] = {"pending": gated.pending}
@@ -123,6 +141,9 @@ class Recorder:
         source, day = failed.source, failed.day
         if day is None:
             return
+        if failed.step == "parquet":
+            yield self._evaluation(source, day, ROW_COUNT, False, str(failed.error), {})
+            return
         yield from self._checks(source, day, failed.checks)
         if [check.name for check in failed.checks] == ["stored_object"]:
             # Left alone, they would go on showing an earlier run's pass.
@@ -159,28 +180,28 @@ class Recorder:
         self, source: str, day: date, name: str, passed: bool, said: str, facts: dict[str, Any]
     ) -> AssetCheckEvaluation:
         warning = name in (PENDING_AGE, VANISHED_ROWS)
+        of_copy = name == ROW_COUNT
+        asset = self._names.asset(source, "parquet" if of_copy else "archive")
         return AssetCheckEvaluation(
-            self._names.asset(source, "archive"),
+            asset,
             name,
             passed,
             facts,
-            self._target(source, day),
+            self._latest(asset, day) if of_copy else self._target(source, day),
             AssetCheckSeverity.WARN if warning else AssetCheckSeverity.ERROR,
             said,
-            blocking=not warning,
+            blocking=not warning and not of_copy,
             partition=str(day),
         )
 
     def _target(self, source: str, day: date) -> Target | None:
         """The UI shows a day's result only if it names that day's latest materialization."""
         if (source, day) not in self._targets:
-            which = AssetRecordsFilter(self._names.asset(source, "archive"), [str(day)])
-            found = self._step.instance.fetch_materializations(which, limit=1).records
-            self._targets[source, day] = next(
-                (
-                    Target(storage_id=r.storage_id, run_id=r.run_id, timestamp=r.timestamp)
-                    for r in found
-                ),
-                None,
-            )
+            self._targets[source, day] = self._latest(self._names.asset(source, "archive"), day)
         return self._targets[source, day]
+
+    def _latest(self, asset: AssetKey, day: date) -> Target | None:
+        which = AssetRecordsFilter(asset, [str(day)])
+        for r in self._step.instance.fetch_materializations(which, limit=1).records:
+            return Target(storage_id=r.storage_id, run_id=r.run_id, timestamp=r.timestamp)
+        return None

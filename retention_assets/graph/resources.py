@@ -1,6 +1,7 @@
 """The resources. The configuration stays in a closure, so no password reaches run config."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from dagster import InitResourceContext, resource
@@ -21,8 +22,9 @@ def build_resources(config: Config, names: Names, s3: ArchiveS3Resource | None) 
     def engine(init: InitResourceContext) -> Iterator[Engine]:
         def open_services() -> Services:
             credentials: ArchiveS3Resource = getattr(init.resources, names.s3)
-            client = credentials.get_client(config.store) if names_bucket(config.store) else None
-            return Services(config, store=open_store(config.store, client))
+            client = cache(lambda: credentials.get_client(config.store))
+            store = open_store(config.store, client() if names_bucket(config.store) else None)
+            return Services(config, store=store, s3_client=client)
 
         with Engine(open_services) as shared:
             yield shared

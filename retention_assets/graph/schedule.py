@@ -97,6 +97,8 @@ def _under_way(instance: DagsterInstance, job: str, now: datetime) -> str | None
 
 def _nothing_due(config: Config, last: date, now: datetime) -> str | None:
     """It asks the ledger alone: a count of a large table could outlast the tick."""
+    if config.parquet:  # the ledger does not know whether the copy is up to date
+        return None
     try:
         with Services(config, clock=lambda: now) as services:
             for source in config.sources:

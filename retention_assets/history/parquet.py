@@ -32,8 +32,7 @@ from retention_assets.history.records import DayHistory, day_histories
 from retention_assets.history.tables import stored_types, table_of
 from retention_assets.parallel import in_order
 from retention_assets.store.archive import SourceArchive
-from retention_assets.store.lake import Lake
-from retention_assets.words import count
+from retention_assets.store.lake import Copied, Lake
 
 _HISTORY, _TYPE = "retention.history", "retention.type"
 _FOLDER_NAMES = ("source", "instance", "date")
@@ -43,36 +42,9 @@ _FOOTERS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
-class Copied:
-    """A day's Parquet, as it was read back from parquet.url."""
-
-    source: str
-    day: date
-    url: str
-    rows: int
-    records: int
-    """In the day's history."""
-    strangers: tuple[str, ...]
-    """The URLs of other Parquet files in the day's folder, which a glob reads too."""
-    seconds: float
-
-    @property
-    def problem(self) -> str | None:
-        if self.strangers:
-            return f"A glob would also read {', '.join(self.strangers)}. Move that elsewhere."
-        if self.rows != self.records:
-            return (
-                f"{self.url} has {count(self.rows, 'row')}, but the day's history has "
-                f"{count(self.records, 'record')}. Run `retention verify` on that day."
-            )
-        return None
-
-
-@dataclass(frozen=True)
 class NotCopied:
     source: str
-    day: date | None
-    """None if no day of the source could be worked on."""
+    day: date
     error: RetentionError
 
 
@@ -97,6 +69,14 @@ def update_parquet(
     """
     if days := day_histories(archive, first, last):
         yield from _Update(archive, lake, days, again).run()
+
+
+def check_parquet(
+    archive: SourceArchive, lake: Lake, first: date | None, last: date | None
+) -> list[str]:
+    """What is wrong with each archived day's file. It writes nothing."""
+    days = day_histories(archive, first, last)
+    return list(_Update(archive, lake, days, again=False).problems()) if days else []
 
 
 class _Update:
@@ -125,6 +105,15 @@ class _Update:
             yield from map(self._write, due)
         for day in sorted(self._strangers.keys() & self._days.keys() - self._failed):
             yield self._copied(self._days[day], seconds=0)
+
+    def problems(self) -> Iterator[str]:
+        for day in self._days.values():
+            footer = self._footers.get(day.day)
+            if footer is None or footer.history != day.identity:
+                url = self._lake.url(self._lake.key(day.day))
+                yield f"{url} is missing or out of date. The next run writes it."
+            elif problem := self._copied(day, seconds=0).problem:
+                yield problem
 
     def _due(self) -> list[DayHistory]:
         sample = self._footers.get(self._sample) if self._sample else None

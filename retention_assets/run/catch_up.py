@@ -12,6 +12,7 @@ from retention_assets.run.day import Steps, require_archivable, work_on_day
 from retention_assets.run.due import Due, describe_strays, find_due
 from retention_assets.run.month import purge_month
 from retention_assets.run.outcomes import Failed, Outcome, failure
+from retention_assets.run.parquet import copy_to_parquet
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import planned_wait, reason_to_wait
 
@@ -68,6 +69,9 @@ def run(services: Services, request: Request) -> Iterator[Outcome]:
         yield from _Round(services, request, bool(services.policy.proven_together(first))).run(
             first, due_days
         )
+    if request.archive and services.config.parquet:  # last, so that it delays no purge
+        for source in selected:
+            yield from copy_to_parquet(services, source, request.first, request.last)
 
 
 def _plan(services: Services, source: str, days: list[date]) -> list[Due]:

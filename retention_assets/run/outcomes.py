@@ -9,6 +9,7 @@ from retention_assets.errors import Mismatch, RetentionError
 from retention_assets.format.manifest import Manifest
 from retention_assets.ledger.days import Step
 from retention_assets.proof.gate import Check, CheckFailed
+from retention_assets.store.lake import Copied
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ class Failed:
     source: str
     day: date | None
     """None if no day of the source could be worked on."""
-    step: Step
+    step: Step | Literal["parquet"]
     error: RetentionError
 
     @property
@@ -84,7 +85,7 @@ class Failed:
         return self.error.checks if isinstance(self.error, CheckFailed) else ()
 
 
-Outcome = Archived | Gated | Purged | NotPurged | Failed
+Outcome = Archived | Gated | Purged | NotPurged | Copied | Failed
 
 
 def failure(source: str, day: date | None, step: Step, error: RetentionError) -> Failed:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from psycopg.sql import SQL
 
@@ -22,7 +22,11 @@ from retention_assets.purge.policy import policy_of
 from retention_assets.purge.purger import Purger
 from retention_assets.store.archive import SourceArchive
 from retention_assets.store.base import Store
+from retention_assets.store.lake import Lake
 from retention_assets.store.location import open_store
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
 
 
 class Services:
@@ -33,6 +37,7 @@ class Services:
         config: Config,
         *,
         store: Store | None = None,
+        s3_client: "Callable[[], S3Client] | None" = None,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         progress: Progress = lambda *_: None,
     ) -> None:
@@ -49,6 +54,7 @@ class Services:
         }
         self._progress = progress
         self._given_store = store
+        self._s3_client = s3_client
         self._inspections: dict[str, Inspection] = {}
 
     def __enter__(self) -> Self:
@@ -67,6 +73,9 @@ class Services:
 
     def archive(self, source: str) -> SourceArchive:
         return SourceArchive(self.store, source, self.config.instance_id)
+
+    def lake(self, source: str) -> Lake:
+        return Lake(self.config, source, self._s3_client)
 
     def require_ledger(self) -> None:
         with self.database.transaction("read") as transaction:

@@ -1,8 +1,9 @@
 """Where the Parquet copy goes. Unlike the archive's objects, its files are replaced."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,8 @@ from retention_assets.errors import ConfigError, RetentionError, StoreError
 from retention_assets.format.keys import day_prefix, source_prefix
 from retention_assets.store.base import Store
 from retention_assets.store.directory import DirectoryStore
-from retention_assets.store.location import open_store
+from retention_assets.store.location import names_bucket, open_store
+from retention_assets.words import count
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -22,15 +24,44 @@ _FILE = "history.parquet"
 """The only name that is ever replaced. It is fixed, so that no reader sees a day twice."""
 
 
+@dataclass(frozen=True)
+class Copied:
+    """A day's Parquet, as it was read back from parquet.url."""
+
+    source: str
+    day: date
+    url: str
+    rows: int
+    records: int
+    """In the day's history."""
+    strangers: tuple[str, ...]
+    """The URLs of other Parquet files in the day's folder, which a glob reads too."""
+    seconds: float
+
+    @property
+    def problem(self) -> str | None:
+        if self.strangers:
+            return f"A glob would also read {', '.join(self.strangers)}. Move that elsewhere."
+        if self.rows != self.records:
+            return (
+                f"{self.url} has {count(self.rows, 'row')}, but the day's history has "
+                f"{count(self.records, 'record')}. Run `retention verify` on that day."
+            )
+        return None
+
+
 class Lake:
     """One source's part of parquet.url. It uses the store's endpoint, region and encryption."""
 
-    def __init__(self, config: Config, source: str, client: "S3Client | None" = None) -> None:
+    def __init__(
+        self, config: Config, source: str, make_client: "Callable[[], S3Client] | None" = None
+    ) -> None:
         if config.parquet is None:
             raise ConfigError("Set parquet.url, to say where the Parquet files go.")
-        settings = {"url": config.parquet.url, "storage_class": None}
+        own = config.store.model_copy(update={"url": config.parquet.url, "storage_class": None})
         with _named_rightly():
-            self._store = open_store(config.store.model_copy(update=settings), client)
+            client = make_client() if make_client and names_bucket(own) else None
+            self._store = open_store(own, client)
         _require_apart(self._store, open_store(config.store))
         self._place = self._store.prefix, source, config.instance_id
 

@@ -108,6 +108,8 @@ class RunWatch:
         if not alert.source or failing.step == "verify":
             return self._job_succeeded(failing)
         reran = self._step_succeeded(alert.source, failing)
+        if failing.step == "parquet":  # the ledger knows nothing of it
+            return reran
         return reran and days_are_sound(alert.source, failing.days)
 
     def _check_passes(self, source: str, check: str, days: set[date]) -> bool:
@@ -132,6 +134,8 @@ class RunWatch:
     def _step_succeeded(self, source: str, failing: Failing) -> bool:
         """Whether a later run worked on the asset, and ended with no fault of this source."""
         asset = self.names.asset(source, "purge" if failing.step == "purge" else "archive")
+        if failing.step == "parquet":
+            asset = self.names.asset(source, "parquet")
         later = AssetRecordsFilter(asset, after_timestamp=failing.failed_at)
         for fetch in (self.instance.fetch_materializations, self.instance.fetch_observations):
             for record in fetch(later, limit=1).records:
