@@ -92,7 +92,7 @@ class _Parser:
         if self.quick:
             with suppress(RecursionError):
                 return self._decoder.decode_lines(lines)
-        return [self._parse(line.decode()) for line in lines.splitlines()]
+        return [self._parse(line.decode()) for line in lines.split(b"\n")[:-1]]
 
     def _parse(self, text: str) -> Any:
         if self.quick:

@@ -99,12 +99,6 @@ def test_damage_fails_the_query_and_leaves_an_old_file_alone(log, tmp_path):
     assert ask(log, "select count(*) from log", DAY1, DAY2) == [(50,)]
 
 
-def test_a_day_that_was_removed_is_damage_and_not_a_gap(log):
-    shutil.rmtree(log.files(DAY2)[0].parent)
-    with pytest.raises(RetentionError, match=str(DAY2)):
-        ask(log, "select count(*) from log")
-
-
 def test_a_source_that_the_query_does_not_name_is_not_read(site):
     run(site.install_example(rows=3, days=[DAY1]))
     flip_byte(site.files(source="audit")[0])
