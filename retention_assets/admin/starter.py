@@ -216,7 +216,7 @@ def _key(tree: Tree) -> Iterator[str]:
         yield "key:"
         yield from (f"  - {_scalar(name)}" for name in key)
     else:
-        yield "key:  # FILL IN: NOT NULL columns with a unique index; the table has none yet"
+        yield "# The table has no key, and needs none. Identical rows are each archived."
 
 
 def _rules(candidates: list[RuleCandidate]) -> Iterator[str]:

@@ -41,7 +41,8 @@ from (select final, rel, place, writer from {rows} order by final, rel, place) v
 group by final, rel"""
 
 _LINES = """
-(select {line} as line, r.final, r.rel, r.place from {tables} order by {order}) lines"""
+(select ({line}) collate "C" as line, r.final, r.rel, r.place
+ from {tables} order by {order}) lines"""
 
 _FITS = "count(*) <= 1 or count(*) <= {rows} and sum(octet_length(line)) <= {size}"
 
@@ -94,10 +95,12 @@ class RowReader:
         source = self._source = inspection.source
         order = [alias(source.root, name) for name in source.order]
         self._order = joined(order)
+        # With no key, a line's bytes break ties: any type has them, and a rewrite keeps them.
+        ties = [] if source.root.schema.key else [SQL("line")]
         self._lines = flattened(
             compose(
                 _LINES,
-                order=joined(compose("r.{column}", column=column) for column in order),
+                order=joined([*(compose("r.{column}", column=column) for column in order), *ties]),
                 **vars(lines_of(source, source.root, ending="\n")),
             )
         )

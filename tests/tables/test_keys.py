@@ -43,7 +43,6 @@ def test_a_unique_index_serves_as_the_key(both_ways):
 @pytest.mark.parametrize(
     ("script", "key", "words"),
     [
-        ("", [], "no primary key"),
         ("create index on log (id)", "id", "not unique"),
         ("create unique index on log (id) where due", "id", "not unique"),
         ("create unique index on log (id, at)", "id", "not unique"),

@@ -145,18 +145,17 @@ def require_columns(source: str, relation: Relation, names: Iterable[str]) -> No
 
 
 def checked_key(source: str, root: Relation, settings: SourceConfig) -> tuple[str, ...]:
-    """Revisions combine by key, so two rows with one key would hide one another."""
+    """Empty if the table has none. Blocks are cut by a key, so one that is named must be unique."""
     key = tuple(dict.fromkeys(settings.key)) or root.primary_key
     if not key:
-        raise ConfigError(
-            f"sources.{source}: {root.name} has no primary key. "
-            "Set `key` to NOT NULL columns that have a unique index."
-        )
+        return ()
     subject = f"sources.{source}: the key ({', '.join(key)}) of {root.name}"
     if nullable := [c.name for c in root.columns if c.name in key and not c.not_null]:
-        raise ConfigError(f"{subject} is nullable. Make {', '.join(nullable)} NOT NULL.")
+        raise ConfigError(
+            f"{subject} is nullable. Make {', '.join(nullable)} NOT NULL, or remove `key`."
+        )
     if not any(unique <= set(key) for unique in root.unique):
-        raise ConfigError(f"{subject} is not unique. Give it a unique index, or choose another.")
+        raise ConfigError(f"{subject} is not unique. Choose another, or remove `key`.")
     return key
 
 
