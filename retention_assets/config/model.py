@@ -14,9 +14,11 @@ from retention_assets.config.values import (
     DagsterUrl,
     InstanceId,
     Names,
+    Owners,
     Seconds,
     Secret,
     Section,
+    Tag,
     Text,
     Zone,
     listed,
@@ -146,6 +148,8 @@ class SourceConfig(Section):
     rows_may_change: bool = False
     allow_set_null: Names = ()
     allow_triggers: Names = ()
+    owners: Owners = ()
+    tags: dict[Tag, Tag] = Field(default_factory=dict)
 
 
 class Config(Section):
@@ -159,6 +163,8 @@ class Config(Section):
     limits: Limits = Limits()
     schedule: ScheduleConfig = ScheduleConfig()
     alerts: AlertsConfig = AlertsConfig()
+    owners: Owners = ()
+    tags: dict[Tag, Tag] = Field(default_factory=dict)
     sources: dict[AssetName, SourceConfig] = Field(min_length=1)
 
     @model_validator(mode="after")

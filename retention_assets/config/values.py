@@ -122,6 +122,18 @@ def _address(value: str) -> str:
     return value
 
 
+def _owner(value: str) -> str:
+    if not re.fullmatch(r"team:\w+|[\w.%+-]+@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}", value, re.ASCII):
+        raise ValueError("write an e-mail address, or a team as in team:data_platform")
+    return value
+
+
+def _tag(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,63}", value):
+        raise ValueError("Dagster takes up to 63 letters, digits and _.- in a tag")
+    return value
+
+
 def _dagster_url(value: str) -> str:
     if not re.fullmatch(r"https?://[^\s@<>|?#/][^\s@<>|?#]*", value):
         raise ValueError(
@@ -158,3 +170,5 @@ AssetName = Annotated[str, AfterValidator(_asset_name)]
 Names = Annotated[tuple[Text, ...], BeforeValidator(listed)]
 Address = Annotated[str, AfterValidator(_address)]
 DagsterUrl = Annotated[str, AfterValidator(_dagster_url)]
+Owners = Annotated[tuple[Annotated[str, AfterValidator(_owner)], ...], BeforeValidator(listed)]
+Tag = Annotated[str, AfterValidator(_tag)]

@@ -13,7 +13,7 @@ from retention_assets.store.lake import Copied
 
 log = logging.getLogger(__name__)
 
-Reason = Literal["off", "young", "held", "blocked", "paused", "month"]
+Reason = Literal["off", "young", "held", "blocked", "paused", "month", "edited"]
 
 
 @dataclass(frozen=True)

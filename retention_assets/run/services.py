@@ -37,12 +37,15 @@ class Services:
         config: Config,
         *,
         store: Store | None = None,
+        found_edited: Callable[[str, date], bool] = lambda *_: False,
         s3_client: "Callable[[], S3Client] | None" = None,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         progress: Progress = lambda *_: None,
     ) -> None:
         self.config = config
         self.clock = clock
+        self.found_edited = found_edited
+        """Whether an earlier run of the same backfill, or an earlier try, found the day edited."""
         self.policy = policy_of(config)
         self.database = Database(config.database.url, config.limits)
         purge_url = config.database.purge_url

@@ -7,11 +7,11 @@ from retention_assets.run.services import Services
 
 def planned_wait(services: Services, entry: Entry) -> NotPurged | None:
     """A reason that the operator has chosen: the day is young or held, or purging is off."""
+    if entry.hold is not None:
+        return held(entry)
     due = services.policy.due_on(entry.source, entry.archive_date)
     if services.today_by_both_clocks() < due:
         return not_purged(entry, "young", f"it is kept online until {due}")
-    if entry.hold is not None:
-        return held(entry)
     if not services.config.purge.enabled:
         return not_purged(entry, "off", "purge.enabled is false")
     return None
@@ -27,6 +27,9 @@ def reason_to_wait(services: Services, entry: Entry) -> NotPurged | None:
 
 
 def blocked(services: Services, entry: Entry) -> NotPurged | None:
+    if services.found_edited(entry.source, entry.archive_date):
+        why = "this backfill, or an earlier try of this run, found its rows changed"
+        return not_purged(entry, "edited", f"{why}; a new run goes on")
     for source, before in services.policy.must_follow(entry.source, entry.archive_date).items():
         if blocker := services.ledger(source).first_blocker(before):
             earlier, failed = blocker
