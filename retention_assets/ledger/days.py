@@ -139,14 +139,14 @@ class Ledger:
     def __init__(self, database: Database, config: Config, source: str) -> None:
         self.database = database
         self.source = source
-        self._config = config
+        self.config = config
 
     def sql(self, template: str, /, **parts: Any) -> Composable:
         """A statement in which `{ledger}` is our schema, and `{mine}` picks this source's rows."""
-        own = {"source": self.source, "instance": self._config.instance_id}
+        own = {"source": self.source, "instance": self.config.instance_id}
         return compose(
             template,
-            ledger=Identifier(self._config.database.ledger_schema),
+            ledger=Identifier(self.config.database.ledger_schema),
             mine=compose("source = {source} and instance_id = {instance}", **own),
             **own,
             **parts,
@@ -177,7 +177,7 @@ class Ledger:
 
     def first_blocker(self, before: date) -> tuple[date, bool] | None:
         """An earlier day, not on hold, that failed (True) or else is missing (False)."""
-        first, last = self._config.first_day(self.source), before - ONE_DAY
+        first, last = self.config.first_day(self.source), before - ONE_DAY
         rows = self.read(_FIRST_BLOCKER, first=first, last=last)
         return (rows[0].day, rows[0].failed) if rows else None
 
