@@ -26,7 +26,8 @@ def verify(
     with Services(read_config(invocation, config)) as services:
         for name in source or services.config.sources:
             days = revisions = records = findings = 0
-            for verified in engine.verify(services, name, first, last):
+            archive, ledger = services.archive(name), services.ledger(name)
+            for verified in engine.verify(archive, ledger, services.clock(), first, last):
                 days += 1
                 revisions += len(verified.revisions)
                 records += sum(each.manifest.record_count for each in verified.revisions)

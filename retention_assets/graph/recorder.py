@@ -22,7 +22,7 @@ from retention_assets.days import day_end, day_start, period
 from retention_assets.graph import metadata
 from retention_assets.graph.events import PENDING_AGE, ROW_COUNT, VANISHED_ROWS, Fault
 from retention_assets.graph.names import Names
-from retention_assets.history.days import DayVerified
+from retention_assets.history.chain import DayVerified
 from retention_assets.proof.gate import Check
 from retention_assets.run.outcomes import (
     Archived,

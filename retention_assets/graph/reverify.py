@@ -29,9 +29,11 @@ def reverify_op(names: Names) -> OpDefinition:
     )
     def reverify(context: OpExecutionContext, config: Reverify) -> Iterator[Event | Output[None]]:
         with recording(context, names) as recorder:
-            for source in recorder.services.config.sources:
+            services = recorder.services
+            for source in services.config.sources:
                 try:
-                    for verified in reverify_oldest(recorder.services, source, config.days):
+                    archive, ledger = services.archive(source), services.ledger(source)
+                    for verified in reverify_oldest(archive, ledger, services.clock(), config.days):
                         yield from recorder.record(verified)
                 except RetentionError as error:
                     where = {"source": source, "step": "verify"}

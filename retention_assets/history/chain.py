@@ -1,17 +1,15 @@
 """Whether a day's stored revisions, and the chain that links them, are whole."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 
 from retention_assets.config import Limits
-from retention_assets.days import days_between, require_range
-from retention_assets.errors import Damage, Mismatch, Refused, StoreError, Unavailable
+from retention_assets.errors import Damage, Mismatch, StoreError, Unavailable
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.manifest import Revision
 from retention_assets.ledger.days import Entry
-from retention_assets.parallel import in_order
 from retention_assets.retries import retrying
 from retention_assets.store.archive import SourceArchive
 
@@ -58,9 +56,7 @@ def check_day(
     damage: dict[str, Mismatch] = {}
     for key in keys:
         try:
-            retrying(limits, source)(
-                partial(_read, archive, key, loaded)
-            )
+            retrying(limits, source)(partial(_read, archive, key, loaded))
         except Mismatch as mismatch:
             damage[key.name] = mismatch
         except StoreError as error:  # such as one object in cold storage
@@ -95,9 +91,7 @@ def check_day(
     return DayVerified(source, day, sound, tuple(findings), replaced)
 
 
-def _read(
-    archive: SourceArchive, key: RevisionKey, loaded: dict[str, Revision]
-) -> None:
+def _read(archive: SourceArchive, key: RevisionKey, loaded: dict[str, Revision]) -> None:
     """A manifest stays in `loaded` even if its object is damaged, because its link still counts."""
     loaded[key.name] = archive.load(key)
     # The object's own digests cover every byte, so the blocks' would only double the hashing.

@@ -54,7 +54,7 @@ def read_archive(
 
 def _entries(config: Config, source: str) -> dict[date, Entry]:
     with Services(config) as services:
-        return ledger_entries(services, source)
+        return ledger_entries(services.ledger(source))
 
 
 def _frames(

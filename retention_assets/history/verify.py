@@ -6,15 +6,15 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import partial
 
+from retention_assets.days import days_between, last_complete_day, require_range
 from retention_assets.errors import ConfigError, DatabaseError
 from retention_assets.format.keys import RevisionKey
 from retention_assets.history.chain import UNREADABLE, DayVerified, check_day
 from retention_assets.ledger.days import Entry, Ledger
+from retention_assets.ledger.installation import require_installed
+from retention_assets.parallel import in_order
 from retention_assets.retries import retrying
 from retention_assets.store.archive import SourceArchive
-from retention_assets.parallel import in_order
-from retention_assets.ledger.installation import require_installed
-from retention_assets.days import days_between, last_complete_day, require_range
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,11 @@ def _entries(ledger: Ledger) -> dict[date, Entry]:
 
 
 def verify(
-    archive: SourceArchive, ledger: Ledger, now: datetime, first: date | None = None, last: date | None = None
+    archive: SourceArchive,
+    ledger: Ledger,
+    now: datetime,
+    first: date | None = None,
+    last: date | None = None,
 ) -> Iterator[DayVerified]:
     """Every day that is stored, is in the ledger, or ought to be. An open end stops at the newest."""
     require_range(first, last)
@@ -61,7 +65,9 @@ def verify(
         yield verified
 
 
-def reverify_oldest(archive: SourceArchive, ledger: Ledger, now: datetime, days: int) -> Iterator[DayVerified]:
+def reverify_oldest(
+    archive: SourceArchive, ledger: Ledger, now: datetime, days: int
+) -> Iterator[DayVerified]:
     """Up to `days` of the ledger's days: those never checked, then those checked longest ago."""
     entries, limits = _entries(ledger), ledger.config.limits
     archived = [entry for entry in entries.values() if entry.revision]
@@ -74,7 +80,9 @@ def reverify_oldest(archive: SourceArchive, ledger: Ledger, now: datetime, days:
         yield verified
 
 
-def _note(ledger: Ledger, now: datetime, verified: DayVerified, entries: Mapping[date, Entry]) -> None:
+def _note(
+    ledger: Ledger, now: datetime, verified: DayVerified, entries: Mapping[date, Entry]
+) -> None:
     """Stamps the day, and has the next run replace its newest revision if that is damaged."""
     entry = entries.get(verified.day)
     newest = RevisionKey.parse(entry.manifest_key) if entry else None

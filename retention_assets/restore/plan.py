@@ -43,7 +43,7 @@ class Plan:
 def plan_restore(
     services: Services, source: str, ranges: list[tuple[date, date]], skip_damaged: bool
 ) -> Plan:
-    entries = ledger_entries(services, source)
+    entries = ledger_entries(services.ledger(source))
     days = [
         day
         for first, last in ranges
