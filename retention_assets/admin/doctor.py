@@ -8,13 +8,14 @@ from pydantic import BaseModel
 
 from retention_assets.admin.findings import Finding, advice, findings_of, problem
 from retention_assets.admin.source_checks import examine_source
+from retention_assets.admin.standby_checks import examine_standby
 from retention_assets.config import Config
 from retention_assets.config.values import Secret
 from retention_assets.errors import ConfigError, RetentionError
 from retention_assets.ledger.purges import check_audit_sql
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database
-from retention_assets.postgres.failures import APPEND_ONLY_ADVICE, why_read_only
+from retention_assets.postgres.failures import APPEND_ONLY_ADVICE, READ_URL, why_read_only
 from retention_assets.postgres.invalid_text import find_invalid_text
 from retention_assets.postgres.replicas import replicas
 from retention_assets.postgres.source import Source
@@ -87,6 +88,8 @@ def _database(services: Services) -> Iterator[Finding]:
         )
     has_ledger = yield from _ledger(services)
     yield from findings_of("standbys", lambda: _standbys(services), "none is connected")
+    if services.standby and has_ledger:
+        yield from findings_of(READ_URL, lambda: examine_standby(services), "")
     if audit_sql := config.purge.audit_sql:
         ledger = services.ledger(next(iter(config.sources)))
         yield from findings_of(

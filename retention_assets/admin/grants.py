@@ -33,6 +33,8 @@ grant execute on function {ledger}.retention_assert_online(text, timestamptz, ti
 
 _ARCHIVER = """
 grant pg_read_all_stats to {role};
+grant execute on function {ledger}.retention_mark(uuid) to {role};
+grant select on {ledger}.tb_log_archive_marker to {role};
 grant select on {ledger}.tb_log_archive_version, {ledger}.retention_window to {role};
 grant select, insert on {ledger}.tb_log_archive_event, {ledger}.tb_log_archive_restore to {role};
 grant select, insert, update on {ledger}.tb_log_archive_source, {ledger}.tb_log_archive_run,
@@ -117,12 +119,13 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
         yield compose(on_ledger.strip(), ledger=Identifier(schema), role=to)
 
     audit = _audit_needs(database, config)
+    archiver = f"The archiver, for database.url{' and read_url' * bool(config.database.read_url)}."
     statements = [
         SQL("set client_encoding = 'UTF8'"),
         SQL("begin"),
         *installing,
         *part(roles.application, "The application reads.", _APPLICATION, reads),
-        *part(roles.archiver, "The archiver, for database.url.", _ARCHIVER, reads | audit),
+        *part(roles.archiver, archiver, _ARCHIVER, reads | audit),
         *part(roles.purger, "The purger, for database.purge_url.", _PURGER, reads | deletes),
         SQL("\ncommit;"),
     ]

@@ -35,6 +35,7 @@ _Duration = Annotated[Seconds, Field(le=36500 * 86400)]
 class DatabaseConfig(Section):
     url: Secret
     purge_url: Secret | None = None
+    read_url: Secret | None = None
     ledger_schema: Text = "public"
 
 
@@ -82,6 +83,7 @@ class Limits(Section):
     statement_timeout: Seconds = Field(default=3600, ge=0.001, le=86400)
     max_replica_lag: Seconds = Field(default=30, gt=0)
     ignore_replicas: Names = ()
+    standby_wait: Seconds = Field(default=120, gt=0, le=3600)
     lease: Seconds = Field(default=30, ge=1, le=86400)
     attempts: int = Field(default=4, ge=1, le=20)
 

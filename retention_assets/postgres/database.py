@@ -31,6 +31,7 @@ _BEGIN = {
     "snapshot": "begin isolation level repeatable read, read only",
     "delete": "begin isolation level repeatable read",
 }
+_HEARTBEAT = SQL("show transaction_isolation")
 
 
 def settings(**values: object) -> list[Composable]:
@@ -53,8 +54,14 @@ def milliseconds(seconds: float) -> int:
 class Transaction:
     """Sends its opening statements along with the first real one, to save a round trip."""
 
-    def __init__(self, connection: psycopg.Connection[Any], opening: list[Composable]) -> None:
+    def __init__(
+        self,
+        connection: psycopg.Connection[Any],
+        opening: list[Composable],
+        own_settings: Sequence[Composable] = (),
+    ) -> None:
         self.connection = connection
+        self._own_settings = own_settings
         self._unsent = opening
         self._closing: list[Composable] = []
         self._ended = False
@@ -63,6 +70,11 @@ class Transaction:
     def commit_with_next(self) -> None:
         """The next statement is the last, so the commit need not cost a round trip."""
         self._closing = [SQL("commit")]
+
+    def chain(self, mode: Mode) -> None:
+        """Commit and begin again in one message, so that a pooler keeps us in the same session."""
+        # In a transaction that has failed, COMMIT would roll back without a word. SHOW raises.
+        self.prepend(_HEARTBEAT, SQL("commit"), SQL(_BEGIN[mode]), *self._own_settings)
 
     def prepend(self, *statements: Composable) -> None:
         """Run these just before the next statement."""
@@ -131,7 +143,7 @@ class Database:
         with watching as watched:
             connection = self._take()
             own = self._settings(connection, watched)
-            transaction = Transaction(connection, [SQL(_BEGIN[mode]), *own, *opening])
+            transaction = Transaction(connection, [SQL(_BEGIN[mode]), *own, *opening], own)
             try:
                 yield transaction
                 connection.commit()
@@ -167,7 +179,7 @@ class Database:
             def beat() -> None:
                 with suppress(psycopg.Error):  # the owner meets the same fault by itself
                     while not done.wait(self.limits.lease / 4):
-                        transaction.connection.execute("show transaction_isolation")
+                        transaction.connection.execute(_HEARTBEAT)
 
             heart = threading.Thread(target=beat, daemon=True)
             heart.start()
@@ -229,10 +241,11 @@ class Database:
             self._close_idle()  # what broke one connection has usually broken the idle ones too
 
 
+DATABASE_ID = SQL(
+    "(select system_identifier || '/' || current_database() from pg_control_system())"
+)
+"""Tells this database from every other, except a physical copy of its whole cluster."""
+
+
 def database_id(transaction: Transaction) -> str:
-    """Tells this database from every other, except a physical copy of its whole cluster."""
-    return str(
-        transaction.value(
-            SQL("select system_identifier || '/' || current_database() from pg_control_system()")
-        )
-    )
+    return str(transaction.value(compose("select {it}", it=DATABASE_ID)))

@@ -15,10 +15,13 @@ TOO_LARGE = "54000"
 CONFLICTS = ("40001", "40P01")
 STILL_REFERENCED = ("23503", "23001")
 INVALID_TEXT = ("22021", "22P05")
+SNAPSHOT_NOT_HERE = "RT900"
+READ_URL = "database.read_url"
 _READ_ONLY = "25006"
 
-# Lost connection, conflict, too many connections, shutdown, idle timeout, lock timeout.
-_PASSING = ("08", "40", "53300", "57P0", "25P03", "25P04", LOCK_TIMEOUT)
+# Lost connection, conflict, too many connections, shutdown, a conflict that met the heartbeat, idle
+# timeout, lock timeout.
+_PASSING = ("08", "40", "53300", "57P0", "25P02", "25P03", "25P04", LOCK_TIMEOUT)
 # These classes name only objects. Others, and any DETAIL, can quote a row.
 _QUOTES_NO_ROW = (*_PASSING, "0A", "23", "25", "28", "3D", "3F", "42", "53", "54", "55", "57")
 
@@ -108,16 +111,20 @@ def translate(error: psycopg.Error, setting: str, diagnosis: str | None = None) 
         if "authentication failed" in cause:
             advice = f"Check the password in {setting}. In a URL, write % as %25."
         return DatabaseUnavailable(f"Cannot reach the database: {cause}. {advice}")
-    if error.diag.source_function in _IMPORTS_A_SNAPSHOT:
-        return DatabaseUnavailable("The connection that held our snapshot was lost. Run again.")
+    if error.diag.source_function in _IMPORTS_A_SNAPSHOT or state == SNAPSHOT_NOT_HERE:
+        lost = f"The connection to {setting} that held our snapshot was lost. Run again."
+        return DatabaseUnavailable(lost, SNAPSHOT_NOT_HERE)
     # A function can raise any state with any text; its errors carry a context.
     plain = state.startswith(_QUOTES_NO_ROW) and error.diag.source_function != "exec_stmt_raise"
     cause = str(error.diag.message_primary) if plain else type(error).__name__
     advice = _ADVICE.get(state, "" if plain else "The server's log has the details.")
     if "row-level security" in cause:
         advice = "Hidden rows would look like an empty day. Give the role BYPASSRLS."
+    if "unlogged relations during recovery" in cause:
+        advice = f"A standby has no copy of an unlogged table. Remove {READ_URL}."
     if state in STILL_REFERENCED:
         advice = "Purge or detach the rows that refer to it, or configure that table as a child."
     kind = DatabaseUnavailable if state.startswith(_PASSING) else DatabaseError
     kind = LockedOut if state == LOCK_TIMEOUT else kind
-    return kind(f"PostgreSQL: {cause} (SQLSTATE {state}). {diagnosis or advice}".strip(), state)
+    server = f"The standby of {READ_URL}" if setting == READ_URL else "PostgreSQL"
+    return kind(f"{server}: {cause} (SQLSTATE {state}). {diagnosis or advice}".strip(), state)

@@ -2,7 +2,8 @@
 
 Even our weakest lock can stop an application: an ALTER TABLE waits for it, and every later
 statement on that table waits behind the ALTER TABLE. A thread watches for this, because the
-transaction's owner may be stuck in a request to the store.
+transaction's owner may be stuck in a request to the store. On a standby, the session that waits
+is the replay of the WAL, which also waits for snapshots, and for pages that a cursor has pinned.
 
 A transaction is known by a tag at the end of its application_name. Unlike a process id, that
 also works behind a pooler.
@@ -34,6 +35,18 @@ from pg_locks waiting, pg_stat_get_activity(waiting.pid) waiter,
 where not waiting.granted and waiting.locktype in ('relation', 'object', 'transactionid', 'tuple')
   and waiter.application_name !~ ' ra:[0-9a-f]{{16}}$'
   and right(holder.application_name, 19) = any({tags})"""
+
+# PostgreSQL does not say whom the replay waits for. A snapshot of ours is the one if no other
+# session has an older one. A pin could be anyone's.
+_STALLING = """
+select right(ours.application_name, 19) as tag, pg_last_wal_replay_lsn()::text as stuck_at
+from pg_stat_get_activity(null) replay, pg_stat_get_activity(null) ours
+where pg_is_in_recovery() and replay.backend_type = 'startup'
+  and right(ours.application_name, 19) = any({tags}) and ours.backend_xmin is not null
+  and (replay.wait_event_type = 'BufferPin'
+       or replay.wait_event = 'RecoveryConflictSnapshot' and not exists (
+           select from pg_stat_get_activity(null) other
+           where other.datid = ours.datid and age(other.backend_xmin) > age(ours.backend_xmin)))"""
 
 _READ_SESSIONS_AGAIN = compose("select pg_stat_clear_snapshot()")
 _PAUSE = "set local idle_in_transaction_session_timeout = {ms}"
@@ -69,6 +82,7 @@ class Watcher:
         self._thread: threading.Thread | None = None
         self._stop = threading.Event()
         self._warned = False
+        self._stuck: tuple[str, float] | None = None
 
     @contextmanager
     def watching(self, reads_snapshot: bool) -> Iterator[Watched]:
@@ -131,6 +145,7 @@ class Watcher:
             tags = list(self._open)
         transaction.prepend(_READ_SESSIONS_AGAIN)
         found = {row.tag for row in transaction.rows(compose(_BLOCKING, tags=tags))}
+        found |= self._stalling_replay(transaction, tags)
         with self._lock:
             cutoff = time.monotonic() - self._grace
             ending = [w for w in self._open.values() if w.tag in found and w.began <= cutoff]
@@ -144,3 +159,12 @@ class Watcher:
             # By tag and not by process id: a pooler may have passed the session to another client.
             transaction.raw(_READ_SESSIONS_AGAIN, compose(_END, tags=[w.tag for w in ending]))
         return bool(found)
+
+    def _stalling_replay(self, transaction: "Transaction", tags: list[str]) -> set[str]:
+        """Only once the replay has stood at one place for `lock_timeout`."""
+        rows, now = transaction.rows(compose(_STALLING, tags=tags)), time.monotonic()
+        if not rows:
+            return set()
+        if not self._stuck or self._stuck[0] != rows[0].stuck_at:
+            self._stuck = (rows[0].stuck_at, now)
+        return {row.tag for row in rows if now - self._stuck[1] >= self._grace}

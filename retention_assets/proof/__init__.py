@@ -14,6 +14,11 @@ A purge commits a DELETE only if each step of this chain holds:
 Only the gate makes a `Verified`, the delete takes nothing else, and only purge/ may import the
 delete. A `Verified` lasts as long as the day's lease, which each delete checks.
 
+With `database.read_url`, the rendering and the gate's digests come from a standby, and step 3 stays
+on the primary. `standby.py` lets a snapshot count only if its own session shows a marker that we
+wrote on the primary after the last row was read. Up to that marker the standby has replayed the
+primary's WAL and no other, so its versions are the primary's, and the ledger records them later.
+
 The facts about PostgreSQL that this relies on:
 
 - A row version never changes. An UPDATE writes a new one, with another ctid or xmin. VACUUM,

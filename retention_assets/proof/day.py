@@ -11,11 +11,13 @@ from retention_assets.days import day_end, day_start, period
 from retention_assets.format.manifest import Block
 from retention_assets.ledger.days import Entry, Ledger, Step
 from retention_assets.ledger.lease import Lease
+from retention_assets.postgres.database import Database
 from retention_assets.postgres.inspection import Inspection
-from retention_assets.postgres.records.snapshot import Snapshot, take_snapshot
+from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.spans import Span
 from retention_assets.postgres.source import Source
 from retention_assets.proof.rows import RowReader
+from retention_assets.proof.standby import snapshot_for_reading
 from retention_assets.store.archive import SourceArchive
 
 Progress = Callable[[str, date, Step, int, int | None], None]
@@ -33,6 +35,7 @@ class LeasedDay:
     archive: SourceArchive
     clock: Callable[[], datetime]
     progress: Progress
+    standby: Database | None
 
     def __str__(self) -> str:
         return f"{self.source.name} {self.date}"
@@ -68,7 +71,7 @@ class LeasedDay:
         return self.ledger.entry(self.date)
 
     def snapshot(self) -> AbstractContextManager[Snapshot]:
-        return take_snapshot(self.ledger.database, self.inspection)
+        return snapshot_for_reading(self.ledger, self.inspection, self.standby, self.lease.write)
 
     def report(self, step: Step, done: int, total: int | None = None) -> None:
         self.progress(self.source.name, self.date, step, done, total)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -16,8 +16,11 @@ from retention_assets.ledger.installation import require_installed
 from retention_assets.ledger.lease import lease_day
 from retention_assets.ledger.sources import Identity, register
 from retention_assets.postgres.database import Database
+from retention_assets.postgres.failures import READ_URL
 from retention_assets.postgres.inspection import Inspection, inspect
+from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.proof.day import LeasedDay, Progress
+from retention_assets.proof.standby import snapshot_for_reading
 from retention_assets.purge.policy import policy_of
 from retention_assets.purge.purger import Purger
 from retention_assets.store.archive import SourceArchive
@@ -52,6 +55,8 @@ class Services:
         self.purge_database = (
             Database(purge_url, config.limits, "database.purge_url") if purge_url else self.database
         )
+        read_url = config.database.read_url
+        self.standby = Database(read_url, config.limits, READ_URL) if read_url else None
         self.purgers = {
             name: Purger(config, self.ledger(name), self.purge_database) for name in config.sources
         }
@@ -66,6 +71,8 @@ class Services:
     def __exit__(self, *_: object) -> None:
         self.database.close()
         self.purge_database.close()
+        if self.standby:
+            self.standby.close()
 
     @cached_property
     def store(self) -> Store:
@@ -102,8 +109,20 @@ class Services:
         inspection, archive = self.register(source), self.archive(source)
         with lease_day(self.ledger(source), day) as lease:
             yield LeasedDay(
-                self.config, inspection, day, lease, archive, self.clock, self._progress
+                self.config,
+                inspection,
+                day,
+                lease,
+                archive,
+                self.clock,
+                self._progress,
+                self.standby,
             )
+
+    def snapshot(self, source: str) -> AbstractContextManager[Snapshot]:
+        """For reading many rows with no lease. With a standby, it writes markers to the ledger."""
+        ledger = self.ledger(source)
+        return snapshot_for_reading(ledger, self.inspect(source), self.standby, ledger.write)
 
     def today(self) -> date:
         return day_of(self.clock(), self.config.timezone)

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from contextlib import contextmanager
 
 import psycopg
 import pytest
@@ -49,8 +50,21 @@ def s3():
         yield server
 
 
+@pytest.fixture(scope="session")
+def replication():
+    """Shared, so do not promote it. `servers.replication()` starts another."""
+    with servers.replication() as pair:
+        yield pair
+
+
 @pytest.fixture
 def database_url(postgres):
+    with new_database(postgres) as url:
+        yield url
+
+
+@contextmanager
+def new_database(postgres):
     name = f"test_{uuid.uuid4().hex[:12]}"
     with psycopg.connect(postgres.url, autocommit=True) as admin:
         admin.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))

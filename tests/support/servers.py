@@ -5,16 +5,18 @@ import os
 import secrets
 import signal
 import sys
+import time
 import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import boto3
+import psycopg
 import pytest
 from botocore.config import Config
 
-from retention_assets.demo.postgres import SUPERUSER, serving
+from retention_assets.demo.postgres import SUPERUSER, ThrowawayPostgres, serving, throwaway_postgres
 from retention_assets.demo.processes import (
     LOOPBACK,
     Process,
@@ -177,6 +179,50 @@ def standby(primary, **settings):
         )
         with serving(server, **settings):
             yield server
+
+
+@dataclass(frozen=True)
+class Replication:
+    """A primary and its standby. A site reads on the standby after `site.use_standby(it)`."""
+
+    primary: ThrowawayPostgres
+    standby: ThrowawayPostgres
+
+    def on_standby(self, statement):
+        with psycopg.connect(self.standby.url, autocommit=True) as connection:
+            return connection.execute(statement).fetchall()
+
+    def pause(self):
+        self.on_standby("select pg_wal_replay_pause()")
+
+    def resume(self):
+        self.on_standby("select pg_wal_replay_resume()")
+
+    def promote(self):
+        self.on_standby("select pg_promote()")
+
+    def cancel_readers(self):
+        """Ends our sessions on the standby, as a recovery conflict does."""
+        self.on_standby("""select pg_terminate_backend(pid) from pg_stat_activity
+                           where application_name like 'retention-assets%'""")
+
+    def catch_up(self):
+        """Waits until the standby has replayed all that is committed, such as a new database."""
+        with psycopg.connect(self.primary.url) as connection:
+            (end,) = connection.execute("select pg_current_wal_flush_lsn()").fetchone()
+        deadline = time.monotonic() + 60
+        while not self.on_standby(f"select pg_last_wal_replay_lsn() >= '{end}'")[0][0]:
+            assert time.monotonic() < deadline, "the standby never caught up"
+            time.sleep(0.01)
+
+
+@contextmanager
+def replication(**standby_settings):
+    with (
+        throwaway_postgres(fsync="off", wal_keep_size="1GB") as primary,
+        standby(primary, **standby_settings) as follower,
+    ):
+        yield Replication(primary, follower)
 
 
 @contextmanager

@@ -84,6 +84,12 @@ class Site:
         url = self.url.replace(f":{self.db.info.port}/", f":{port}/")
         return self.configure(database={"url": url})
 
+    def use_standby(self, replication):
+        replication.catch_up()
+        return self.configure(
+            database={"read_url": replication.standby.url_for(self.db.info.dbname)}
+        )
+
     def use_bucket(self, s3, bucket):
         return self.configure(store={"url": f"s3://{bucket}/logs", "endpoint_url": s3.endpoint_url})
 

@@ -79,6 +79,26 @@ update {ledger}.tb_log_archive_run set doubtful = true
 where adopted and state <> 'purged'
   and not exists (select from {ledger}.tb_log_archive_version where version >= 2);
 
+-- Random values that the standby of database.read_url must show before we believe it.
+create table if not exists {ledger}.tb_log_archive_marker (
+    token uuid primary key,
+    created_at timestamptz not null default now()
+);
+create index if not exists tb_log_archive_marker_age on {ledger}.tb_log_archive_marker (created_at);
+
+-- SECURITY DEFINER, so that old markers go although the archiver may delete nothing.
+create or replace function {ledger}.retention_mark(uuid) returns void
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $mark$
+begin
+    delete from {ledger}.tb_log_archive_marker where token = any(array(
+        select token from {ledger}.tb_log_archive_marker
+        where created_at < now() - interval '1 day' for update skip locked));
+    insert into {ledger}.tb_log_archive_marker (token) values ($1);
+    perform from {ledger}.tb_log_archive_marker where token = $1 for key share;
+end
+$mark$;
+revoke all on function {ledger}.retention_mark(uuid) from public;
+
 -- Whoever could read or write holds may do the same here, so existing roles keep working.
 do $grants$
 declare

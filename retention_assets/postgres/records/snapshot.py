@@ -1,6 +1,6 @@
 """Transactions that read or delete a source's rows, under settings that no role can alter."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -75,11 +75,13 @@ class Snapshot:
     taken_at: datetime
     next_xid: int
     """The 64-bit id that the next transaction was to get."""
+    checks: Sequence[Composable] = ()
+    """Each reader runs these first."""
 
     def reader(self) -> AbstractContextManager[Transaction]:
         """A transaction of its own, which sees the same state."""
         shared = compose("set transaction snapshot {name}", name=self.name)
-        return self.database.transaction("snapshot", [shared, *reading(self.source)])
+        return self.database.transaction("snapshot", [shared, *reading(self.source), *self.checks])
 
     @contextmanager
     def worker(self) -> Iterator[Transaction]:
@@ -92,9 +94,17 @@ class Snapshot:
 
 @contextmanager
 def take_snapshot(database: Database, inspection: Inspection) -> Iterator[Snapshot]:
+    with database.held("snapshot") as transaction:
+        yield export_snapshot(database, transaction, inspection)
+
+
+def export_snapshot(
+    database: Database, transaction: Transaction, inspection: Inspection
+) -> Snapshot:
+    """`transaction` must not have run a query yet. The snapshot lasts as long as it does."""
     source = inspection.source
     # The lock comes first: TRUNCATE and table rewrites do not respect an older snapshot.
-    with database.held("snapshot", [*reading(source), source.lock("access share")]) as transaction:
-        (state,) = transaction.rows(compose(_OPEN, signature=signature_of(source)))
-        inspection.require_current(state.signature)
-        yield Snapshot(database, source, transaction, state.name, state.taken_at, state.next_xid)
+    transaction.prepend(*reading(source), source.lock("access share"))
+    (state,) = transaction.rows(compose(_OPEN, signature=signature_of(source)))
+    inspection.require_current(state.signature)
+    return Snapshot(database, source, transaction, state.name, state.taken_at, state.next_xid)
