@@ -141,7 +141,7 @@ def test_a_join_between_types_that_compare_differently_is_refused(site):
                 create table log (id text primary key, at timestamptz not null);
                 create table item (id int primary key, log_id citext)""")
     children = {"items": {"table": "item", "join": {"log_id": "id"}}}
-    with pytest.raises(ConfigError, match="item cannot be joined to log.*citext"):
+    with pytest.raises(ConfigError, match=r"item cannot be joined to log.*citext"):
         site.install(log={"table": "log", "time_column": "at", "children": children})
 
 
