@@ -1,13 +1,14 @@
 """A day is [00:00, next 00:00) in the configured zone, so it may last 23 or 25 hours."""
 
 from calendar import monthrange
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from retention_assets.errors import ConfigError
 
 ONE_DAY = timedelta(days=1)
+_STRETCHES_SHOWN = 5
 
 
 def day_start(day: date, zone: str) -> datetime:
@@ -44,6 +45,14 @@ def stretches(days: Iterable[date]) -> list[tuple[date, date]]:
         first = found.pop()[0] if found and found[-1][1] + ONE_DAY == day else day
         found.append((first, day))
     return found
+
+
+def listed(found: Sequence[tuple[date, date]]) -> str:
+    """Stretches as people read them. Of many, only the first few and the last are named."""
+    texts = [f"{first}" if first == last else f"{first} to {last}" for first, last in found]
+    if (more := len(texts) - _STRETCHES_SHOWN) > 1:
+        texts[_STRETCHES_SHOWN - 1 : -1] = [f"{more:,} more ranges"]
+    return ", ".join(texts)
 
 
 def month_of(day: date) -> tuple[date, date]:

@@ -6,6 +6,25 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def size(count_of_bytes: float) -> str:
+    """Such as "512 bytes" and "1.2 MB"."""
+    if count_of_bytes < 1000:
+        return count(int(count_of_bytes), "byte")
+    for unit in ("kB", "MB", "GB"):
+        count_of_bytes /= 1000
+        if count_of_bytes < 999.95:
+            return f"{count_of_bytes:.1f} {unit}"
+    return f"{count_of_bytes / 1000:,.1f} TB"
+
+
+def duration(seconds: float) -> str:
+    """Such as "0.4 s", "12 min" and "3 h 5 min"."""
+    if seconds < 90:
+        return f"{seconds:.{int(seconds < 10)}f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"
+
+
 def printable(text: str) -> str:
     """Spells out control characters, so that text cannot start a line or drive a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

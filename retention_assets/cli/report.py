@@ -1,102 +1,117 @@
-"""Prints a run's outcomes as they come and, on a terminal, its progress."""
+"""What a run prints: its progress, with --verbose each outcome, and at the end its summary.
+
+The engine logs what needs attention as it happens, on standard error.
+"""
 
 import sys
 import threading
 import time
+from collections.abc import Callable
 from datetime import date
 from typing import Self
 
 from rich.console import Console
-from rich.filesize import decimal
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TextColumn
 
-from retention_assets.run.outcomes import Archived, Failed, Gated, NotPurged, Outcome, Purged
+from retention_assets.run.outcomes import (
+    Archived,
+    Failed,
+    Forecast,
+    Gated,
+    NotPurged,
+    Outcome,
+    Purged,
+    WouldArchive,
+    WouldPurge,
+)
+from retention_assets.run.summary import Summary
 from retention_assets.store.lake import Copied
-from retention_assets.words import count
+from retention_assets.words import count, duration, printable, size
+
+_SECONDS_BETWEEN_LINES = 60
+_COUNTS_DAYS = {"days": "done", "parquet": "copied to Parquet"}
 
 
 class Report:
-    def __init__(self) -> None:
+    def __init__(
+        self, summary: Summary, *, verbose: bool, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         self.exit_status = 0
-        self._said = False
-        self._waiting: list[NotPurged] = []
+        self._summary, self._verbose, self._clock = summary, verbose, clock
         self._lock = threading.Lock()
-        self._step, self._began = "", time.monotonic()
+        self._overall = "Looking for days that are due"
+        self._began = self._said = clock()
         self._display = Progress(
-            TextColumn("{task.description}"),
-            BarColumn(),
-            TextColumn("{task.completed:,} rows, {task.fields[rate]:,.0f} rows/s"),
-            TimeElapsedColumn(),
+            BarColumn(bar_width=20),
+            TextColumn("{task.description}", markup=False),
             console=Console(stderr=True),
             transient=True,
             refresh_per_second=4,
             redirect_stdout=sys.stdout.isatty(),
             disable=not sys.stderr.isatty(),
         )
-        self._task = self._display.add_task("starting", total=None, rate=0)
+        self._days = self._display.add_task(self._overall, total=None)
+        self._rows = self._display.add_task("", visible=False)
 
     def __enter__(self) -> Self:
         self._display.start()
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self._flush()
         if not self._display.disable:
             self._display.stop()
-        if not self._said and failure is None:
-            print("Nothing is due.")
+        if failure is None:
+            print(self._summary)
+        elif self._summary:
+            print(f"The run was stopped. Until then:\n{self._summary}")
 
     def progress(self, source: str, day: date, step: str, done: int, total: int | None) -> None:
         with self._lock:
-            if (name := f"{source} {day} {step}") != self._step:
-                self._step = name
-                self._display.remove_task(self._task)
-                self._task = self._display.add_task(name, total=total, rate=0)
-            rate = done / max(time.monotonic() - self._began, 0.001)
-            self._display.update(self._task, completed=done, rate=rate)
+            now, detail = self._clock(), ""
+            if step in _COUNTS_DAYS and total:
+                self._began = self._began if done else now
+                self._overall = f"{done:,} of {count(total, 'day')} {_COUNTS_DAYS[step]}"
+                if 0 < done < total:
+                    left = (now - self._began) / done * (total - done)
+                    self._overall += f", about {duration(left)} left"
+                self._display.update(
+                    self._days, description=self._overall, completed=done, total=total
+                )
+            else:
+                detail = f"{source} {day} {step}: {count(done, 'record')}"
+            self._display.update(
+                self._rows, description=detail, completed=done, total=total, visible=bool(detail)
+            )
+            if self._display.disable and now - self._said >= _SECONDS_BETWEEN_LINES:
+                self._said = now
+                print(self._overall + (f"; {detail}" if detail else ""), flush=True)
 
-    def outcome(self, outcome: Outcome) -> None:
-        self._said, self._began = True, time.monotonic()
+    def outcome(self, outcome: Outcome | Forecast) -> None:
+        self._summary.add(outcome)
         if isinstance(outcome, Failed):
             self.exit_status = max(self.exit_status, outcome.error.exit_status)
-        if not isinstance(outcome, NotPurged):
-            self._flush()
-            print(describe(outcome), flush=True)
-            return
-        self.exit_status = max(self.exit_status, int(outcome.blocked))
-        # Years of days that wait for one reason get one line.
-        if self._waiting and _cause(self._waiting[0]) != _cause(outcome):
-            self._flush()
-        self._waiting.append(outcome)
-
-    def _flush(self) -> None:
-        if not self._waiting:
-            return
-        first, last = self._waiting[0], self._waiting[-1]
-        days = f"{first.day}" if first is last else f"{first.day} to {last.day}"
-        why = first.message
-        if first is not last and first.reason == "young":
-            why = f"too young; of the first, {why}"
-        if first.reason == "off":
-            why += f"; would delete {sum(each.would_delete for each in self._waiting):,} records"
-        print(f"{first.source} {days}  not purged: {why}", flush=True)
-        self._waiting.clear()
+        elif isinstance(outcome, NotPurged):
+            self.exit_status = max(self.exit_status, int(outcome.blocked))
+        if self._verbose:
+            subject = f"{outcome.source} {outcome.day or ''}".strip()
+            print(f"{subject}  {_describe(outcome)}", flush=True)
 
 
-def _cause(waiting: NotPurged) -> tuple[str, str]:
-    return waiting.source, "young" if waiting.reason == "young" else waiting.message
-
-
-def describe(outcome: Archived | Gated | Purged | Copied | Failed) -> str:
-    subject = f"{outcome.source} {outcome.day or ''}".strip()
+def _describe(outcome: Outcome | Forecast) -> str:
     match outcome:
         case Failed():
-            return f"{subject}  {outcome.step} FAILED"
+            return f"{outcome.step} FAILED"
+        case NotPurged():
+            return f"not purged: {printable(outcome.message)}"
+        case WouldArchive():
+            return f"would archive {count(outcome.records, 'record')}"
+        case WouldPurge():
+            return f"would purge {count(outcome.records, 'record')}; {outcome.pending:,} pending"
         case Archived(manifest=manifest):
             story = (
                 f"{'kept' if outcome.reused else 'archived'} revision {manifest.revision}: "
-                f"{manifest.record_count:,} records, {manifest.pending_count:,} pending, "
-                f"{decimal(manifest.compressed_bytes)}"
+                f"{count(manifest.record_count, 'record')}, {manifest.pending_count:,} pending, "
+                f"{size(manifest.compressed_bytes)}"
             )
         case Gated():
             story = "gate passed"
@@ -104,5 +119,5 @@ def describe(outcome: Archived | Gated | Purged | Copied | Failed) -> str:
             story = f"copied {count(outcome.rows, 'record')} to Parquet"
         case Purged():
             rows = ", ".join(f"{count:,} of {table}" for table, count in outcome.deleted.items())
-            story = f"purged {rows or 'no rows'}; {outcome.pending:,} pending stay"
-    return f"{subject}  {story} ({outcome.seconds:.1f} s)"
+            story = f"purged {rows or 'no rows'}; {outcome.pending:,} pending"
+    return f"{story} ({outcome.seconds:.1f} s)"

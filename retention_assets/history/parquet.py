@@ -6,7 +6,7 @@ column or a wider type, the older files are written again. A file's footer says 
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -33,6 +33,9 @@ from retention_assets.history.tables import stored_types, table_of
 from retention_assets.parallel import in_order
 from retention_assets.store.archive import SourceArchive
 from retention_assets.store.lake import Copied, Lake
+
+Progress = Callable[[date, int, int], None]
+"""Is told the day that is about to be written, how many are done, and their total."""
 
 _HISTORY, _TYPE = "retention.history", "retention.type"
 _FOLDER_NAMES = ("source", "instance", "date")
@@ -62,13 +65,14 @@ def update_parquet(
     last: date | None = None,
     *,
     again: bool = False,
+    progress: Progress = lambda *_: None,
 ) -> Iterator[Copied | NotCopied]:
     """Writes each day whose file is missing or out of date or, with `again`, all in the range.
 
     A day that is up to date yields nothing. A store that fails stops the work, and is raised.
     """
     if days := day_histories(archive, first, last):
-        yield from _Update(archive, lake, days, again).run()
+        yield from _Update(archive, lake, days, again).run(progress)
 
 
 def check_parquet(
@@ -100,9 +104,11 @@ class _Update:
         self._read_footers([*self._days, *filter(None, [self._sample])])
         self._type = common_type([*(f.type for f in self._footers.values()), *stored_types(days)])
 
-    def run(self) -> Iterator[Copied | NotCopied]:
+    def run(self, progress: Progress) -> Iterator[Copied | NotCopied]:
         while due := self._due():  # a wider type makes the days before it due again
-            yield from map(self._write, due)
+            for done, each in enumerate(due):
+                progress(each.day, done, len(due))
+                yield self._write(each)
         for day in sorted(self._strangers.keys() & self._days.keys() - self._failed):
             yield self._copied(self._days[day], seconds=0)
 

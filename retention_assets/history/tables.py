@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
 
-from retention_assets.days import ONE_DAY, stretches
+from retention_assets.days import ONE_DAY, listed, stretches
 from retention_assets.format.manifest import Manifest
 from retention_assets.history.column_types import Type, common_type, record_type
 from retention_assets.history.engine import Blocks, Table
@@ -19,7 +19,6 @@ Stretch = tuple[date, date]
 
 _SMALL_DAY_BYTES = 4 << 20
 _DAYS_AT_ONCE = 4
-_STRETCHES_SHOWN = 5
 
 
 def stored_types(days: Iterable[DayHistory]) -> list[Type]:
@@ -93,7 +92,7 @@ class Coverage:
     def __str__(self) -> str:
         vanished = f", including {self.vanished:,} that vanished" if self.vanished else ""
         return (
-            f"{self.source}: covers {_listed(stretches(self.days))} "
+            f"{self.source}: covers {listed(stretches(self.days))} "
             f"({count(len(self.days), 'day')}, {count(self.records, 'record')}{vanished})."
         )
 
@@ -102,7 +101,7 @@ class Coverage:
         if not self.not_archived:
             return []
         return [
-            f"{self.source}: the answer leaves out {_listed(self.not_archived)}: not archived. "
+            f"{self.source}: the answer leaves out {listed(self.not_archived)}: not archived. "
             "Rows of that time may still be in the database."
         ]
 
@@ -114,10 +113,3 @@ def _gaps(days: Iterable[date], first: date, last: date) -> Iterator[Stretch]:
         first = end + ONE_DAY
     if first <= last:
         yield first, last
-
-
-def _listed(found: Sequence[Stretch]) -> str:
-    texts = [f"{first}" if first == last else f"{first} to {last}" for first, last in found]
-    if (more := len(texts) - _STRETCHES_SHOWN) > 0:
-        texts[_STRETCHES_SHOWN - 1 : -1] = [count(more, "more range")]
-    return ", ".join(texts)

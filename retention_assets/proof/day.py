@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
+from typing import Literal
 
 from retention_assets.config import Config
 from retention_assets.days import day_end, day_start, period
@@ -20,8 +21,11 @@ from retention_assets.proof.rows import RowReader
 from retention_assets.proof.standby import snapshot_for_reading
 from retention_assets.store.archive import SourceArchive
 
-Progress = Callable[[str, date, Step, int, int | None], None]
-"""Is told the source, the day, the step, the records done so far and, if known, their total."""
+Progress = Callable[[str, date, Step | Literal["days", "parquet"], int, int | None], None]
+"""Is told the source, the day, the step, the records done so far and, if known, their total.
+
+"days" and "parquet" count days instead: those of the whole run, and of a source's Parquet copy.
+"""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from itertools import chain
 
 from retention_assets.days import ONE_DAY, days_between, require_range
 from retention_assets.errors import ConfigError, RetentionError, StoreError, Unavailable
@@ -11,7 +12,7 @@ from retention_assets.retries import retrying
 from retention_assets.run.day import Steps, require_archivable, work_on_day
 from retention_assets.run.due import Due, describe_strays, find_due
 from retention_assets.run.month import purge_month
-from retention_assets.run.outcomes import Failed, Outcome, failure
+from retention_assets.run.outcomes import Failed, Gated, NotPurged, Outcome, Purged, failure
 from retention_assets.run.parquet import copy_to_parquet
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import planned_wait, reason_to_wait
@@ -49,6 +50,30 @@ class Request:
 
 def run(services: Services, request: Request) -> Iterator[Outcome]:
     """Faults come as `Failed`. Only a senseless request, or no database at all, is raised."""
+    selected = days_that_are_over(services, request)
+    rounds: dict[date, dict[str, list[Due]]] = {}
+    busy: set[tuple[str, date | None]] = set()
+    for source, days in selected.items():
+        try:
+            for due in retrying(services.config.limits, source)(_plan, services, source, days):
+                of_round = rounds.setdefault(services.policy.round_of(due.entry.archive_date), {})
+                of_round.setdefault(source, []).append(due)
+                if _needs_work(services, request, due):
+                    busy.add((source, due.entry.archive_date))
+        except RetentionError as error:
+            yield failure(source, None, "archive" if request.archive else "purge", error)
+    outcomes = chain.from_iterable(
+        _Round(services, request, bool(services.policy.proven_together(first))).run(first, due)
+        for first, due in sorted(rounds.items())
+    )
+    yield from _counting_days(services, request, busy, outcomes)
+    if request.archive and services.config.parquet:  # last, so that it delays no purge
+        for source in selected:
+            yield from copy_to_parquet(services, source, request.first, request.last)
+
+
+def days_that_are_over(services: Services, request: Request) -> dict[str, list[date]]:
+    """Each source's days of the request, up to yesterday by both clocks."""
     selected, limits = request.days(services), services.config.limits
     retrying(limits, "ledger")(services.require_ledger)
     today = retrying(limits, "ledger")(services.today_by_both_clocks)
@@ -56,29 +81,43 @@ def run(services: Services, request: Request) -> Iterator[Outcome]:
         log.warning(
             "By the database's clock it is only %s, so we go by that. Set both right.", today
         )
-    rounds: dict[date, dict[str, list[Due]]] = {}
-    for source, days in selected.items():
-        try:
-            over = [day for day in days if day < today]
-            for due in retrying(limits, source)(_plan, services, source, over):
-                of_round = rounds.setdefault(services.policy.round_of(due.entry.archive_date), {})
-                of_round.setdefault(source, []).append(due)
-        except RetentionError as error:
-            yield failure(source, None, "archive" if request.archive else "purge", error)
-    for first, due_days in sorted(rounds.items()):
-        yield from _Round(services, request, bool(services.policy.proven_together(first))).run(
-            first, due_days
-        )
-    if request.archive and services.config.parquet:  # last, so that it delays no purge
-        for source in selected:
-            yield from copy_to_parquet(services, source, request.first, request.last)
+    return {source: [day for day in days if day < today] for source, days in selected.items()}
 
 
 def _plan(services: Services, source: str, days: list[date]) -> list[Due]:
     services.register(source)
+    return due_days(services, source, days)
+
+
+def due_days(services: Services, source: str, days: list[date]) -> list[Due]:
+    """It only reads."""
     for strays in describe_strays(services, source):
         log.warning("%s: %s", source, strays)
     return find_due(services, source, days)
+
+
+def _needs_work(services: Services, request: Request, due: Due) -> bool:
+    """A day that only goes on waiting takes no time, and would spoil the estimate of it."""
+    if request.archive and (due.stale or request.reverify):
+        return True
+    return request.purge and not planned_wait(services, due.entry)
+
+
+def _counting_days(
+    services: Services,
+    request: Request,
+    busy: set[tuple[str, date | None]],
+    outcomes: Iterable[Outcome],
+) -> Iterator[Outcome]:
+    """Tells `services.progress` how many of the `busy` days have had their last outcome."""
+    total, last = len(busy), (Purged, NotPurged, Failed) if request.purge else (Gated, Failed)
+    if busy:
+        services.progress("", services.today(), "days", 0, total)
+    for outcome in outcomes:
+        yield outcome
+        if isinstance(outcome, last) and outcome.day and (outcome.source, outcome.day) in busy:
+            busy.remove((outcome.source, outcome.day))
+            services.progress(outcome.source, outcome.day, "days", total - len(busy), total)
 
 
 @dataclass

@@ -36,12 +36,7 @@ def purge_month(
 
     `failed` are the days that have failed earlier in this run.
     """
-    unheld = [
-        entry
-        for source, days in services.policy.proven_together(day).items()
-        for entry in map(services.ledger(source).entry, days)
-        if not planned_wait(services, entry)
-    ]
+    unheld = _unheld(services, day)
     chosen = [e for e in unheld if wanted is None or (e.source, e.archive_date) in wanted]
     if waiting := [reason for entry in chosen if (reason := blocked(services, entry))]:
         yield from waiting
@@ -50,7 +45,7 @@ def purge_month(
     named = ((entry.source, entry.archive_date) for entry in unheld)
     obstacle = (
         next((_Obstacle(*each, "has failed") for each in named if each in failed), None)
-        or _look_ahead(services, unheld)
+        or look_ahead(services, day)
         or (yield from _prove_all(services, unheld, may_archive))
     )
     why = f"nothing of {day:%Y-%m} is purged, because {obstacle}"
@@ -71,8 +66,18 @@ def purge_month(
             yield not_purged(entry, "month", why)
 
 
-def _look_ahead(services: Services, entries: list[Entry]) -> _Obstacle | None:
-    """The cheap reasons, so that a stuck row does not cost a month's gates every night."""
+def _unheld(services: Services, day: date) -> list[Entry]:
+    return [
+        entry
+        for source, days in services.policy.proven_together(day).items()
+        for entry in map(services.ledger(source).entry, days)
+        if not planned_wait(services, entry)
+    ]
+
+
+def look_ahead(services: Services, day: date) -> _Obstacle | None:
+    """The cheap reasons, so that a stuck row does not cost a month's gates. It only reads."""
+    entries = _unheld(services, day)
     for source in dict.fromkeys(entry.source for entry in entries):
         days = [entry.archive_date for entry in entries if entry.source == source]
         try:
@@ -86,7 +91,7 @@ def _look_ahead(services: Services, entries: list[Entry]) -> _Obstacle | None:
 
 
 def _in_the_way(services: Services, source: str, days: list[date]) -> _Obstacle | None:
-    inspection = services.register(source)
+    inspection = services.inspect(source)
     with services.database.transaction("snapshot", reading(inspection.source)) as transaction:
         counts = count_days(transaction, inspection.source, days, children=False)
     for day, online in counts.items():

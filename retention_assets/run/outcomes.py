@@ -85,7 +85,24 @@ class Failed:
         return self.error.checks if isinstance(self.error, CheckFailed) else ()
 
 
+@dataclass(frozen=True)
+class WouldArchive:
+    source: str
+    day: date
+    records: int
+
+
+@dataclass(frozen=True)
+class WouldPurge:
+    source: str
+    day: date
+    records: int
+    pending: int
+
+
 Outcome = Archived | Gated | Purged | NotPurged | Copied | Failed
+Forecast = WouldArchive | WouldPurge | NotPurged | Failed
+"""What a dry run reports."""
 
 
 def failure(source: str, day: date | None, step: Step, error: RetentionError) -> Failed:

@@ -24,11 +24,16 @@ def copy_to_parquet(
         log.error("%s: no Parquet copy. %s", f"{source} {day}" if day else source, error)
         return Failed(source, day, "parquet", error)
 
+    def progress(day: date, done: int, total: int) -> None:
+        services.progress(source, day, "parquet", done, total)
+
     try:
         archive, lake = services.archive(source), services.lake(source)
         for attempt in retrying(services.config.limits, source):
             with attempt:
-                for done in update_parquet(archive, lake, first, last, again=again):
+                for done in update_parquet(
+                    archive, lake, first, last, again=again, progress=progress
+                ):
                     if not isinstance(done, Copied):
                         yield failed(done.day, done.error)
                     elif done.problem:

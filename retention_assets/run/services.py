@@ -60,7 +60,7 @@ class Services:
         self.purgers = {
             name: Purger(config, self.ledger(name), self.purge_database) for name in config.sources
         }
-        self._progress = progress
+        self.progress = progress
         self._given_store = store
         self._s3_client = s3_client
         self._inspections: dict[str, Inspection] = {}
@@ -115,7 +115,7 @@ class Services:
                 lease,
                 archive,
                 self.clock,
-                self._progress,
+                self.progress,
                 self.standby,
             )
 

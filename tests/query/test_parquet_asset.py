@@ -51,7 +51,7 @@ def test_a_copy_that_fails_blocks_no_purge_and_the_next_run_makes_it(graph, site
     assert (site.ids(), shown(graph, DAY1)) == ([4, 5, 6], "FAILED")
     failed = site.cli("run")
     assert (failed.returncode, site.ids()) == (1, [])
-    assert "parquet FAILED" in failed.stdout
+    assert "The Parquet copy FAILED" in failed.stdout
     assert "parquet.url" in failed.stderr
 
     (tmp_path / "lake").unlink()
@@ -61,7 +61,7 @@ def test_a_copy_that_fails_blocks_no_purge_and_the_next_run_makes_it(graph, site
 
 
 def test_run_copies_what_it_archived_and_doctor_refuses_the_archive_s_own_place(graph, site):
-    assert f"log {DAY1}  copied 3 records to Parquet" in site.cli("run").stdout
+    assert f"Copied to Parquet 3 days ({DAY1} to {DAY3}): 6 records." in site.cli("run").stdout
     assert "Parquet" not in site.cli("run").stdout
     site.configure(parquet={"url": "archive"})
     assert "overlaps" in site.cli("doctor").stdout

@@ -1,6 +1,4 @@
 import json
-import os
-import pty
 import shutil
 import subprocess
 from datetime import timedelta
@@ -16,6 +14,7 @@ from tests.restore.test_first_release import EXPECTED, FIRST, FIXTURE, LAST
 from tests.support.docs import example
 from tests.support.site import DAY1, DAY2, DAY3, TODAY
 from tests.support.tamper import flip_byte
+from tests.support.terminal import on_a_terminal
 
 PAGE = "docs/reading-archives.md"
 
@@ -164,23 +163,11 @@ def test_an_output_that_cannot_be_written_is_refused(shared_log, tmp_path):
         query("from log", config=shared_log.file, memory="lots")
 
 
-def on_a_terminal(site, sql):
-    ours, theirs = pty.openpty()
-    settings = os.environ | {"COLUMNS": "60", "TERM": "dumb"}
-    with subprocess.Popen(site.command("query", sql), stdout=theirs, stderr=theirs, env=settings):
-        os.close(theirs)
-        shown = b""
-        with os.fdopen(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):
-            while True:  # until the command has ended
-                shown += terminal.read(4096)
-    return shown.decode()
-
-
 def test_a_terminal_gets_a_table_that_no_value_can_drive(site):
     site.install_log(rows=101).sql("update log set note = %s", "\x1b]0;x\x07[red]")
     site.archive()
     for sql in ("select id, note from log", "from log, log b", "select note::int from log"):
-        shown = on_a_terminal(site, sql)
+        shown = on_a_terminal(site.command("query", sql), COLUMNS="60", TERM="dumb")
         assert r"\x1b]0;x\x07[red]" in shown
         assert "\x1b]" not in shown
         assert ("Only the first 100 rows" in shown) == ("::int" not in sql)
