@@ -20,7 +20,7 @@ from retention_assets.postgres.catalog.hazards import find_hazards, publishing_d
 from retention_assets.postgres.catalog.overlap import require_apart
 from retention_assets.postgres.catalog.relations import read_relation
 from retention_assets.postgres.compose import compose
-from retention_assets.postgres.database import Database
+from retention_assets.postgres.database import Database, settings
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import STRAY_LIMIT, count_orphans
@@ -150,5 +150,5 @@ class _Checks:
 
 def _plan(database: Database, *statements: Composable) -> None:
     """EXPLAIN checks a statement's privileges, and does not run it."""
-    with database.transaction("read") as transaction:
+    with database.transaction("read", settings(row_security="off")) as transaction:
         transaction.raw(*(compose("explain {it}", it=each) for each in statements))

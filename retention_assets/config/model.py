@@ -148,6 +148,7 @@ class SourceConfig(Section):
     omit_columns: Names = ()
     children: dict[Text, ChildConfig] = Field(default_factory=dict)
     rows_may_change: bool = False
+    truncate_partitions: bool = False
     allow_set_null: Names = ()
     allow_triggers: Names = ()
     owners: Owners = ()

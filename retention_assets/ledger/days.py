@@ -25,6 +25,7 @@ Step = Literal["archive", "gate", "purge"]
 
 _ENTRIES = """
 select {columns}, coalesce(c.current, 0) as purged_of_revision,
+       coalesce(c.freed, 0) as freed_bytes,
        coalesce(c.purged, 0) - (
            select coalesce(sum(records), 0)::int8 from {ledger}.tb_log_archive_restore
            where {mine} and archive_date = r.archive_date and after_revision < r.revision
@@ -32,7 +33,7 @@ select {columns}, coalesce(c.current, 0) as purged_of_revision,
        (select string_agg(reason, '; ' order by id) from {ledger}.tb_log_archive_hold
         where {mine} and archive_date = r.archive_date and released_at is null) as hold
 from {ledger}.tb_log_archive_run r, lateral (
-    select sum(deleted[1])::int8 as purged,
+    select sum(deleted[1])::int8 as purged, sum(freed_bytes)::int8 as freed,
            sum(deleted[1]) filter (where manifest_key = r.manifest_key)::int8 as current
     from {ledger}.tb_log_archive_checkpoint where {mine} and archive_date = r.archive_date) c
 where {mine} and {which} order by archive_date"""
@@ -91,6 +92,7 @@ class Entry:
     purged_count: int = 0
     """Less those that were restored, once a revision has found them online again."""
     purged_of_revision: int = 0
+    freed_bytes: int = 0
     hold: str | None = None
     """The reasons of the holds on this day."""
 
@@ -115,7 +117,7 @@ class Entry:
         return 0 if self.state == "purged" else self.final_count - self.purged_of_revision
 
 
-_COMPUTED = ("purged_count", "purged_of_revision", "hold")
+_COMPUTED = ("purged_count", "purged_of_revision", "freed_bytes", "hold")
 _COLUMNS = joined(Identifier("r", f.name) for f in fields(Entry) if f.name not in _COMPUTED)
 _NO_ERROR: dict[str, Any] = {"failed_step": None, "error": None}
 

@@ -20,10 +20,13 @@ ACTOR = "retention_worker"
 # Each worker adds to a row of its own, so that their transactions never conflict.
 _CHECKPOINT = """
 insert into {ledger}.tb_log_archive_checkpoint as old
-    (source, instance_id, archive_date, manifest_key, worker, blocks, lines, tables, deleted)
-values ({source}, {instance}, {day}, {manifest}, {worker}, '{{}}', {lines}, {tables}, {deleted})
+    (source, instance_id, archive_date, manifest_key, worker, blocks, lines, tables, deleted,
+     freed_bytes)
+values ({source}, {instance}, {day}, {manifest}, {worker}, '{{}}', {lines}, {tables}, {deleted},
+        {freed})
 on conflict (source, instance_id, archive_date, manifest_key, worker) do update
 set lines = old.lines + excluded.lines, tables = excluded.tables,
+    freed_bytes = old.freed_bytes + excluded.freed_bytes,
     deleted = array(select coalesce(a, 0) + b
                     from unnest(old.deleted, excluded.deleted) u (a, b))"""
 
@@ -41,7 +44,13 @@ values ({actor}, {source}, {instance}, {day}, {details})"""
 
 
 def checkpoint(
-    ledger: Ledger, day: date, manifest_key: str, worker: int, lines: LineSet, rows: dict[str, int]
+    ledger: Ledger,
+    day: date,
+    manifest_key: str,
+    worker: int,
+    lines: LineSet,
+    rows: dict[str, int],
+    freed_bytes: int = 0,
 ) -> Composable:
     """These lines are purged. `rows` has the count for each table, the source's own first."""
     return ledger.sql(
@@ -52,6 +61,7 @@ def checkpoint(
         lines=lines_literal(lines),
         tables=list(rows),
         deleted=list(rows.values()),
+        freed=freed_bytes,
     )
 
 

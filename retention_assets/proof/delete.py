@@ -79,6 +79,25 @@ def plan_delete(transaction: Transaction, inspection: Inspection) -> None:
     transaction.raw(compose("explain {it}", it=statement))
 
 
+def guard(day: LeasedDay) -> Composable:
+    """The query that each transaction which removes rows has `require_guard` look at."""
+    return compose(
+        "select {ours}, {held}, {signature}",
+        ours=day.lease.fence,
+        held=holds.is_held(day.ledger, day.date),
+        signature=signature_of(day.source),
+    )
+
+
+def require_guard(day: LeasedDay, state: PGresult) -> None:
+    """The lease is still ours, the day is not on hold, and the tables are as they were proven."""
+    ours, held, signature = (state.get_value(0, column) or b"" for column in range(3))
+    require_lease(ours == b"t")
+    if held == b"t":
+        raise Held
+    day.inspection.require_current(signature.decode())
+
+
 def _delete(
     verified: Verified, purger: Database, proofs: list[BlockProof], worker: int, line_by_line: bool
 ) -> None:
@@ -91,12 +110,6 @@ def _delete(
         source.lock("row exclusive"),
         SQL("set constraints all immediate"),  # so that no trigger runs after we have counted
     ]
-    guard = compose(
-        "select {ours}, {held}, {signature}",
-        ours=day.lease.fence,
-        held=holds.is_held(ledger, day.date),
-        signature=signature_of(source),
-    )
     with purger.transaction("delete", opening) as transaction:
         proven = [_proven_rows(day, transaction, proof, line_by_line) for proof in proofs]
         counts = {
@@ -105,16 +118,12 @@ def _delete(
         }
         lines, key = LineSet.union(rows.lines for rows in proven), verified.entry.manifest_key or ""
         state, before, *returned, after = transaction.raw(
-            guard,
+            guard(day),
             _DELETED_SO_FAR,
             *(_statement(day.rows, source, rows.condition) for rows in proven),
             _DELETED_SO_FAR,
         )
-        ours, held, signature = (state.get_value(0, column) or b"" for column in range(3))
-        require_lease(ours == b"t")
-        if held == b"t":
-            raise Held
-        day.inspection.require_current(signature.decode())
+        require_guard(day, state)
         for rows, result in zip(proven, returned, strict=True):
             if day.rows.parse(result.get_value(0, 0)).final != rows.versions.final:
                 raise _OtherVersions

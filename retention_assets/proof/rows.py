@@ -30,7 +30,7 @@ from retention_assets.postgres.records.snapshot import VALUE_SETTINGS
 # query {rows}, `rel`, `place` and `writer` are each row's tableoid, ctid and xmin. A partition has
 # its own columns in the catalog, which can be altered while it is detached.
 _VERSIONS_OF_TABLE = """
-select {position} as position, final, count(*) as rows, {fingerprint} as fingerprint,
+select {position} as position, final, rel::int8, count(*) as rows, {fingerprint} as fingerprint,
        concat_ws(' ', rel, pg_relation_filenode(rel),
            (select array_agg(xmin order by attnum) from pg_attribute
             where attrelid = rel and attnum > 0),
@@ -38,7 +38,7 @@ select {position} as position, final, count(*) as rows, {fingerprint} as fingerp
            encode(sha256(array_send(array_agg(place)) || array_send(array_agg(writer))), 'hex')
        ) as digest
 from (select final, rel, place, writer from {rows} order by final, rel, place) versions
-group by final, rel"""
+group by final, versions.rel"""
 
 _LINES = """
 (select ({line}) collate "C" as line, r.final, r.rel, r.place
@@ -71,6 +71,8 @@ class Versions:
     final_counts: tuple[int, ...]
     pending_counts: tuple[int, ...]
     fingerprint: int
+    final_by_partition: dict[int, int]
+    """The count of final rows in each table or partition that has any, by its oid."""
 
     @property
     def records(self) -> int:
@@ -177,7 +179,10 @@ class RowReader:
             )
 
         fingerprint = sum(group["fingerprint"] for group in groups)
-        return Versions(digest(True), digest(False), counts(True), counts(False), fingerprint)
+        partitions = {group["rel"]: group["rows"] for group in groups if group["final"]}
+        return Versions(
+            digest(True), digest(False), counts(True), counts(False), fingerprint, partitions
+        )
 
     def _versions_sql(self, fingerprint: Composable) -> Composable:
         tables = (

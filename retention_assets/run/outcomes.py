@@ -56,6 +56,12 @@ class Purged:
     """The records of this day that were ever purged."""
     pending: int
     seconds: float
+    freed_bytes: int = 0
+    """What TRUNCATE gave back in this run. A DELETE frees nothing until VACUUM."""
+    day_freed_bytes: int = 0
+    """The same, over all of the day's purges."""
+    not_truncated: tuple[str, ...] = ()
+    """With `truncate_partitions`, a sentence for each reason why rows went by DELETE instead."""
 
 
 @dataclass(frozen=True)

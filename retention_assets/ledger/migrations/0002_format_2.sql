@@ -28,7 +28,9 @@ alter table {ledger}.tb_log_archive_run
 
 -- The lines that were purged. Version 1 listed whole blocks instead, until the purge was complete.
 alter table {ledger}.tb_log_archive_checkpoint
-    add column if not exists lines int8multirange not null default '{{}}';
+    add column if not exists lines int8multirange not null default '{{}}',
+    -- The disk space that truncating partitions gave back.
+    add column if not exists freed_bytes bigint not null default 0;
 
 do $rename$ begin
     alter table {ledger}.tb_log_archive_checkpoint rename column lane to worker;
