@@ -9,7 +9,8 @@ from psycopg.sql import SQL, Identifier
 
 from retention_assets.errors import Damage
 from retention_assets.format.comparison import Excerpt
-from retention_assets.format.history import Past, Succession, find_blocks_online, pasts_of, succeed
+from retention_assets.format.first_format import find_blocks_online
+from retention_assets.format.history import Past, Succession, pasts_of, succeed
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Earlier, Revision
 from retention_assets.format.records import fields_of
@@ -33,6 +34,7 @@ class Predecessor:
     """The revision that a new one follows, and what the ledger knows of it."""
 
     revision: Revision
+    earlier: tuple[Earlier, ...]
     purged: LineSet
     doubtful: bool
 
@@ -54,7 +56,8 @@ def find_predecessor(day: LeasedDay, entry: Entry) -> Predecessor | None:
         if older is None:
             return None
         revision = older
-    return Predecessor(revision, purged_lines(day.ledger, revision), entry.doubtful)
+    earlier = day.archive.earlier(revision)
+    return Predecessor(revision, earlier, purged_lines(day.ledger, revision), entry.doubtful)
 
 
 def _last_sound_before(day: LeasedDay, name: str) -> Revision | None:
@@ -94,7 +97,7 @@ def _pasts(day: LeasedDay, predecessor: Predecessor, restored: Restored) -> list
         stored = revision if earlier is own else day.archive.load_earlier(day.date, earlier)
         return day.archive.excerpt(stored)
 
-    pasts = pasts_of([*day.archive.earlier(revision), own], excerpt_of)
+    pasts = pasts_of([*predecessor.earlier, own], excerpt_of)
     pasts[-1] = replace(pasts[-1], online=manifest.lines - purged)
     for n, past in enumerate(pasts):
         back = past.purged & restored.lines.get(past.name, NO_LINES)

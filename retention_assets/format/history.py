@@ -4,13 +4,12 @@ They are all the lines of the newest revision, and those of earlier ones that it
 under `earlier`. A writer decides that list once, in `succeed`. Readers only concatenate.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
-from retention_assets.format.manifest import Change, Earlier, Revision
+from retention_assets.format.manifest import Change, Earlier
 
 
 @dataclass(frozen=True)
@@ -83,45 +82,3 @@ def pasts_of(earlier: Iterable[Earlier], excerpt_of: Callable[[Earlier], Excerpt
         Past(each.name, each.manifest_sha256, reader(each), NO_LINES, each.purged, each.vanished)
         for each in earlier
     ]
-
-
-def successions_in_format_1(
-    revisions: Sequence[Revision], excerpts: Mapping[str, Excerpt]
-) -> list[Succession]:
-    """What each of a day's revisions, oldest first, would have recorded in format 2.
-
-    Format 1 says only whether any row was purged under a revision, and nothing of live restores.
-    """
-    found = [Succession((), (), 0, 0)]
-    for old, new in pairwise(revisions):
-        # A worker that froze can leave a revision that the next does not name. It was never purged.
-        names_it = old.key.name in (new.manifest.previous_manifest_key or "")
-        purged = old.manifest.final_lines if names_it and new.manifest.previous_purged else NO_LINES
-        own = Earlier(name=old.key.name, manifest_sha256=old.manifest_sha256, purged=purged)
-        pasts = pasts_of([*found[-1].earlier, own], lambda each: excerpts[each.name])
-        pasts[-1] = replace(pasts[-1], online=old.manifest.lines - purged)
-        after = excerpts[new.key.name]
-        found.append(succeed(find_blocks_online(pasts, after), after))
-    return found
-
-
-def find_blocks_online(pasts: Sequence[Past], new: Excerpt) -> list[Past]:
-    """Corrects `purged` where nothing recorded which lines were purged, or put back.
-
-    Format 1 purged and restored whole blocks. So if one line of a block is in the new revision, the
-    block was online, and its lines give way to the new lines of their keys.
-    """
-    for past in pasts:
-        if past.online and new.lines:
-            new = new.only(compare(past.excerpt().only(past.online), new).added)
-    corrected = []
-    for past in reversed(pasts):
-        back = NO_LINES
-        if past.purged and new.lines:
-            old = past.excerpt().only(past.purged)
-            twins = compare(old, new, by_key=False).same
-            blocks = LineSet(extent.final for extent in old.extents if twins.within(extent.final))
-            found = compare(old.only(blocks), new)
-            back, new = found.same | found.edited, new.only(found.added)
-        corrected.append(replace(past, online=past.online | back, purged=past.purged - back))
-    return corrected[::-1]

@@ -8,7 +8,7 @@ import logging
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import date
 
@@ -53,11 +53,17 @@ def require_lease(ours: bool) -> None:
         raise DatabaseUnavailable("This worker lost its lease on the day. Run the day again.")
 
 
+def lease_day(ledger: Ledger, day: date) -> AbstractContextManager[Lease]:
+    return take_lease(ledger, day.isoformat(), "this day")
+
+
 @contextmanager
-def lease_day(ledger: Ledger, day: date) -> Iterator[Lease]:
+def take_lease(ledger: Ledger, name: str, what: str) -> Iterator[Lease]:
+    """Waits until no other worker has the source's lease of that name. It needs no ledger table."""
+
     def key(purpose: str) -> Composable:
-        template = "hashtextextended(concat_ws('/', {why}, {source}, {instance}, {day}), 0)"
-        return ledger.sql(template, why=f"retention {purpose}", day=day.isoformat())
+        template = "hashtextextended(concat_ws('/', {why}, {source}, {instance}, {name}), 0)"
+        return ledger.sql(template, why=f"retention {purpose}", name=name)
 
     lease = Lease(ledger, key("writers"), secrets.randbits(63))
     patience = ledger.database.limits.statement_timeout
@@ -66,9 +72,9 @@ def lease_day(ledger: Ledger, day: date) -> Iterator[Lease]:
         # Polling, because a blocked statement would keep a snapshot and hold back VACUUM.
         while not holder.value(compose("select pg_try_advisory_xact_lock({k})", k=key("lease"))):
             if time.monotonic() > deadline:
-                raise Refused(f"Another run has had this day for {patience:g} s. Let it finish.")
+                raise Refused(f"Another run has had {what} for {patience:g} s. Let it finish.")
             if not told:
-                log.info("%s %s: waiting for another run to finish this day", ledger.source, day)
+                log.info("%s %s: waiting for another run to finish %s", ledger.source, name, what)
                 told = True
             time.sleep(_POLL_SECONDS)
         holder.raw(

@@ -13,6 +13,7 @@ from retention_assets.errors import ConfigError, DatabaseError, Unavailable
 from retention_assets.format.lines import LineSet
 from retention_assets.format.manifest import Revision, extents_of
 from retention_assets.ledger.days import Ledger, lines_from, lines_literal
+from retention_assets.ledger.restores import put_back_lines
 from retention_assets.postgres.compose import compose
 
 ACTOR = "retention_worker"
@@ -72,6 +73,8 @@ def purged_lines(ledger: Ledger, revision: Revision) -> LineSet:
     extents = extents_of(revision.manifest.blocks)
     blocks = LineSet(extents[number].final for row in own for number in row.blocks)
     lines = LineSet.union(lines_from(row.lines) for row in own)
+    # What a restore has put back was purged, even if this ledger never saw that purge.
+    lines |= put_back_lines(ledger, revision.key)
     return blocks | (lines & revision.manifest.final_lines)
 
 

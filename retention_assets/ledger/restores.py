@@ -29,6 +29,11 @@ def put_back(ledger: Ledger, key: RevisionKey, lines: LineSet) -> Composable:
     )
 
 
+def put_back_lines(ledger: Ledger, key: RevisionKey) -> LineSet:
+    rows = ledger.read(_RESTORED + " and revision_name = {name}", day=key.day, name=key.name)
+    return LineSet.union(lines_from(row.lines) for row in rows)
+
+
 @dataclass(frozen=True)
 class Restored:
     lines: dict[str, LineSet]

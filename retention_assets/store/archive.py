@@ -12,7 +12,8 @@ from functools import partial
 
 from retention_assets.errors import Damage, ObjectMissing
 from retention_assets.format.comparison import Excerpt
-from retention_assets.format.history import successions_in_format_1
+from retention_assets.format.first_format import successions
+from retention_assets.format.history import Succession
 from retention_assets.format.keys import RevisionKey, day_prefix, source_prefix
 from retention_assets.format.manifest import (
     COMPLETE,
@@ -83,10 +84,15 @@ class SourceArchive:
         """The lines of earlier revisions that, with this one's, make up the day's history."""
         if revision.manifest.schema_version > 1 or revision.key.revision == 1:
             return revision.manifest.earlier
-        keys = [key for key in self.revisions(revision.key.day) if key.name < revision.key.name]
-        chain = [*map(self.load, keys), revision]
-        excerpts = {each.key.name: self.excerpt(each) for each in chain}
-        return successions_in_format_1(chain, excerpts)[-1].earlier
+        return self.successions_in_format_1(revision)[revision.key.name].earlier
+
+    def successions_in_format_1(self, newest: Revision) -> dict[str, Succession]:
+        """Of this revision and those before it, by name."""
+        day = newest.key.day
+        names = [key.name for key in self.revisions(day) if key.name < newest.key.name]
+        return successions(
+            newest, names, lambda name, sha: self.load(self.key_of(day, name), sha), self.excerpt
+        )
 
     def excerpt(self, revision: Revision) -> Excerpt:
         """All of a revision's lines. A block is fetched only when one of its lines is wanted."""
