@@ -28,13 +28,20 @@ log = logging.getLogger(__name__)
 
 # Waits for advisory locks are ours. A wait for a virtualxid (CREATE INDEX CONCURRENTLY) holds up
 # nobody else. A waiter with a tag is a run, a restore or `hold add`, and is meant to wait.
+# pg_blocking_pids knows nothing of the replay, which alone takes exclusive locks on a standby.
 _BLOCKING = """
 select right(holder.application_name, 19) as tag
 from pg_locks waiting, pg_stat_get_activity(waiting.pid) waiter,
      unnest(pg_blocking_pids(waiting.pid)) blocker, pg_stat_get_activity(blocker) holder
 where not waiting.granted and waiting.locktype in ('relation', 'object', 'transactionid', 'tuple')
   and waiter.application_name !~ ' ra:[0-9a-f]{{16}}$'
-  and right(holder.application_name, 19) = any({tags})"""
+  and right(holder.application_name, 19) = any({tags})
+union all
+select right(holder.application_name, 19)
+from pg_locks waiting join pg_locks held using (database, relation),
+     pg_stat_get_activity(held.pid) holder
+where pg_is_in_recovery() and not waiting.granted and waiting.mode = 'AccessExclusiveLock'
+  and held.granted and right(holder.application_name, 19) = any({tags})"""
 
 # PostgreSQL does not say whom the replay waits for. A snapshot of ours is the one if no other
 # session has an older one. A pin could be anyone's.

@@ -34,9 +34,9 @@ def find_due(services: Services, source: str, days: list[date]) -> list[Due]:
     """
     inspected, entries = services.inspect(source).source, _entries(services, source, days)
     purged = [entry.archive_date for entry in entries if entry.state == "purged"]
-    with services.database.transaction("snapshot", reading(inspected)) as transaction:
-        counts = count_days(transaction, inspected, purged, children=False)
-        counts |= count_days(transaction, inspected, _watched(entries))
+    with services.snapshot(source) as snapshot:
+        counts = count_days(snapshot.transaction, inspected, purged, children=False)
+        counts |= count_days(snapshot.transaction, inspected, _watched(entries))
     return _due(entries, counts)
 
 
