@@ -198,13 +198,13 @@ def test_neither_a_promoted_standby_nor_its_follower_is_believed(tmp_path):
             copy.execute("alter type mood rename value 'true' to 'false'")  # no snapshot hides this
 
         # Both are in the middle of a snapshot when the first is promoted.
-        with read_from(site, follower.url).services() as services:
-            with (
-                pytest.raises(DatabaseUnavailable, match="does not follow this primary"),
-                services.snapshot("log"),
-            ):
-                site.use_standby(pair)
-                assert "was promoted" in errors(site.run(progress=at_step("archive", diverge)))
+        with (
+            read_from(site, follower.url).services() as services,
+            pytest.raises(DatabaseUnavailable, match="does not follow this primary"),
+            services.snapshot("log"),
+        ):
+            site.use_standby(pair)
+            assert "was promoted" in errors(site.run(progress=at_step("archive", diverge)))
         assert (site.files(), site.ids()) == ([], before)
 
         # The same ctid and xmin, with other content.

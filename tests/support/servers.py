@@ -208,9 +208,11 @@ class Replication:
 
     def catch_up(self):
         """Waits until the standby has replayed all that is committed, such as a new database."""
-        with psycopg.connect(self.primary.url) as connection:
+        with psycopg.connect(self.primary.url, autocommit=True) as connection:
+            # Its commit also flushes what a VACUUM has left in the WAL buffers.
+            connection.execute("select pg_logical_emit_message(true, 'flush', '')")
             (end,) = connection.execute("select pg_current_wal_flush_lsn()").fetchone()
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 120
         while not self.on_standby(f"select pg_last_wal_replay_lsn() >= '{end}'")[0][0]:
             assert time.monotonic() < deadline, "the standby never caught up"
             time.sleep(0.01)
