@@ -1,7 +1,7 @@
 """What a run reports. The graph turns these into events, and the CLI into lines."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
@@ -60,8 +60,8 @@ class Purged:
     """What TRUNCATE gave back in this run. A DELETE frees nothing until VACUUM."""
     day_freed_bytes: int = 0
     """The same, over all of the day's purges."""
-    not_truncated: tuple[str, ...] = ()
-    """With `truncate_partitions`, a sentence for each reason why rows went by DELETE instead."""
+    not_truncated: dict[str, str] = field(default_factory=dict)
+    """With `truncate_partitions`, each table or partition whose rows went by DELETE, and why."""
 
 
 @dataclass(frozen=True)

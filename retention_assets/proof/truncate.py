@@ -1,0 +1,231 @@
+"""Empties partitions with TRUNCATE, under the same proof as the DELETE.
+
+With writers locked out of the partitions, it shows that each holds nothing but proven rows and a
+few that stay. The blocks must still have the versions that the gate proved, and a count of each
+partition's pages must find exactly those rows and the ones that stay. These are then copied out,
+and back in after the TRUNCATE.
+
+Readers wait only for the TRUNCATE itself. Once a writer has waited for a second, we give up.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from psycopg.sql import SQL, Composable, Identifier
+
+from retention_assets.errors import DatabaseError, LockedOut
+from retention_assets.format.lines import LineSet
+from retention_assets.ledger import holds
+from retention_assets.ledger.lease import require_lease
+from retention_assets.ledger.purges import checkpoint
+from retention_assets.parallel import in_order
+from retention_assets.postgres.catalog.leaves import Leaf, read_leaves
+from retention_assets.postgres.compose import compose, joined
+from retention_assets.postgres.database import Database, Transaction, settings
+from retention_assets.postgres.records.rows import links, with_queries
+from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, reading
+from retention_assets.postgres.source import Source
+from retention_assets.proof.blocks import BlockProof
+from retention_assets.proof.delete import guard, require_guard
+from retention_assets.proof.gate import Verified
+
+_LONGEST_WAIT = 1.0
+_PAGES_A_COUNT = 8192
+_MAX_STAYING_BYTES = 16 * 2**20
+
+# The server itself ends the transaction, and its locks, if this process stalls.
+_BRIEFLY = settings(
+    lock_timeout="100ms", statement_timeout="1s", idle_in_transaction_session_timeout="1s"
+)
+
+_OTHERS_HAVE_WAITED = """
+select extract(epoch from clock_timestamp() - min(waitstart)) from pg_locks
+where not granted and relation = any({oids}::oid[])
+  and database = (select oid from pg_database where datname = current_database())"""
+
+_BY_PARTITION = "select rel::int8, array_agg(place::text) from ({rows}) rows group by rel"
+
+_SIZES = """
+select pg_relation_size({oid}::oid) / current_setting('block_size')::int as pages,
+       pg_total_relation_size({oid}::oid) as bytes"""
+
+# No index is asked, so even a corrupt one cannot hide a row.
+_COUNT = """
+select count(*) from only {leaf}
+where ctid >= {first}::tid and ctid < {end}::tid and ctid <> all({staying}::tid[])"""
+
+_EXCEPT = """{span}
+and (tableoid, ctid) not in (select * from unnest({oids}::oid[], {ctids}::tid[]))"""
+
+# SQL_ASCII turns conversion off. FREEZE shows the rows to older snapshots too.
+_COPY_OUT = "copy (select {columns} from only {leaf} where {which}) to stdout (encoding SQL_ASCII)"
+_COPY_IN = "copy {leaf} ({columns}) from stdin (freeze, encoding SQL_ASCII)"
+
+
+class NotTruncated(Exception):
+    """Says why. Nothing was removed."""
+
+
+def ctids_of(transaction: Transaction, source: Source, records: Composable) -> dict[int, list[str]]:
+    """The rows of the records that meet a condition, by the oid of their table or partition."""
+    chain = links(source, records)
+    rows = (compose("select rel, place from {it}", it=link.name) for link in chain)
+    select = compose(_BY_PARTITION, rows=joined(rows, " union all "))
+    queries = with_queries([(link.name, link.select()) for link in chain])
+    return dict(transaction.rows(joined([queries, select], "\n")))
+
+
+def truncate(verified: Verified, purger: Database, leaves: list[Leaf], staying: Composable) -> None:
+    """Removes the rows of `verified.blocks`, and keeps the records that meet `staying`.
+
+    Raises `LockedOut` if it is worth another try, and otherwise `NotTruncated`.
+    """
+    day = verified.day
+    names = joined(compose("only {leaf}", leaf=leaf.sql) for leaf in leaves)
+    # As for the DELETE, the locks come before the snapshot.
+    opening = [
+        *reading(day.source),
+        *_BRIEFLY,
+        holds.freezing(day.ledger),
+        compose("lock table {leaves} in share row exclusive mode", leaves=names),
+    ]
+    may_have_committed = False
+    try:
+        with purger.transaction("delete", opening) as transaction:
+            require_guard(day, *transaction.raw(guard(day)))
+            if read_leaves(transaction, day.source, (leaf.oid for leaf in leaves)) != leaves:
+                raise NotTruncated("its definition changed during the purge")
+            transaction.prepend(*BLOCK_SETTINGS)
+            job = _Truncation(verified, purger, leaves, ctids_of(transaction, day.source, staying))
+            job.prove(transaction)
+            job.empty(transaction, names)
+            may_have_committed = True
+    except DatabaseError as error:
+        if may_have_committed or isinstance(error, LockedOut):
+            raise
+        raise NotTruncated(f"the attempt was rolled back ({error})") from None
+
+
+@dataclass(frozen=True)
+class _Truncation:
+    verified: Verified
+    purger: Database
+    leaves: list[Leaf]
+    staying: dict[int, list[str]]
+
+    def prove(self, transaction: Transaction) -> None:
+        day, oids = self.verified.day, [leaf.oid for leaf in self.leaves]
+        # Each task gives rows by partition: proven ones count up, and those on the pages down.
+        tasks: list[Callable[[], Mapping[int, int]]] = [
+            partial(self._proven, proof) for proof in self.verified.blocks
+        ]
+        for leaf in self.leaves:
+            pages = transaction.rows(compose(_SIZES, oid=leaf.oid))[0].pages
+            tasks += [partial(self._counted, leaf, n) for n in range(0, pages, _PAGES_A_COUNT)]
+        balance: Counter[int] = Counter()
+        looked_at = time.monotonic()
+        with closing(in_order(lambda task: task(), tasks, day.config.limits.workers)) as results:
+            for rows in results:
+                balance.update(rows)
+                if time.monotonic() - looked_at > _LONGEST_WAIT / 20:
+                    looked_at = time.monotonic()
+                    waited = transaction.value(compose(_OTHERS_HAVE_WAITED, oids=oids)) or 0
+                    if waited > _LONGEST_WAIT * 0.9:
+                        # Now, and not after the workers have finished their tasks.
+                        transaction.connection.rollback()
+                        raise NotTruncated("checking it kept another statement waiting a second")
+        if any(balance.values()):
+            raise NotTruncated("it has other rows, which stay")
+
+    def empty(self, transaction: Transaction, names: Composable) -> None:
+        day = self.verified.day
+        kept = [(leaf, ctids) for leaf in self.leaves if (ctids := self.staying.get(leaf.oid))]
+        copies = []
+        for leaf, ctids in kept:
+            if leaf.obstacle_to_putting_back:
+                raise NotTruncated(leaf.obstacle_to_putting_back)
+            columns = joined(map(Identifier, leaf.stored_columns))
+            which = compose("ctid = any({ctids}::tid[])", ctids=ctids)
+            before = _copy_out(transaction, leaf, SQL("*"), which)
+            copies.append((leaf, columns, _copy_out(transaction, leaf, columns, which), before))
+
+        freed = self._bytes(transaction)
+        # Never CASCADE, which would empty the tables that refer to these.
+        transaction.raw(compose("truncate {leaves} restrict", leaves=names))
+        for leaf, columns, lines, before in copies:
+            statement = compose(_COPY_IN, leaf=leaf.sql, columns=columns)
+            with transaction.connection.cursor().copy(statement) as copy:
+                copy.write(b"".join(lines))
+            if sorted(_copy_out(transaction, leaf, SQL("*"), SQL("true"))) != sorted(before):
+                raise NotTruncated("its pending rows would not come back with the same values")
+        freed -= self._bytes(transaction)
+
+        counts = {
+            table.label: sum(
+                proof.versions.final_counts[table.position] for proof in self.verified.blocks
+            )
+            for table in day.source.tables
+        }
+        lines_purged = LineSet.union(proof.block.unpurged for proof in self.verified.blocks)
+        key = self.verified.entry.manifest_key or ""
+        transaction.raw(checkpoint(day.ledger, day.date, key, 0, lines_purged, counts, freed))
+
+    def _proven(self, proof: BlockProof) -> Mapping[int, int]:
+        day, root = self.verified.day, self.verified.day.source.root
+        condition = proof.block.span.condition(day.source)
+        # So that no row can count both as proven and as staying, whatever `final_when` does.
+        own = [(o, c) for o in self.staying if o in root.partition_oids for c in self.staying[o]]
+        if own:
+            oids, ctids = map(list, zip(*own, strict=True))
+            condition = compose(_EXCEPT, span=condition, oids=oids, ctids=ctids)
+        with self._reader() as transaction:
+            versions = day.rows.versions(transaction, condition)
+        if proof.difference or versions.final != proof.versions.final:
+            raise NotTruncated("rows changed after they were proven")
+        return versions.final_by_partition
+
+    def _counted(self, leaf: Leaf, page: int) -> Mapping[int, int]:
+        query = compose(
+            _COUNT,
+            leaf=leaf.sql,
+            first=f"({page},0)",
+            end=f"({page + _PAGES_A_COUNT},0)",
+            staying=self.staying.get(leaf.oid, []),
+        )
+        with self._reader() as transaction:
+            return {leaf.oid: -transaction.value(query)}
+
+    @contextmanager
+    def _reader(self) -> Iterator[Transaction]:
+        """It begins after the lock was granted, and the lease shows that it is on the same server.
+
+        So it sees the rows that the TRUNCATE will meet.
+        """
+        day = self.verified.day
+        opening = [*reading(day.source), *BLOCK_SETTINGS]
+        with self.purger.transaction("snapshot", opening) as transaction:
+            require_lease(transaction.value(compose("select {it}", it=day.lease.fence)))
+            transaction.commit_with_next()
+            yield transaction
+
+    def _bytes(self, transaction: Transaction) -> int:
+        sizes = (compose(_SIZES, oid=leaf.oid) for leaf in self.leaves)
+        return sum(int(result.get_value(0, 1) or 0) for result in transaction.raw(*sizes))
+
+
+def _copy_out(
+    transaction: Transaction, leaf: Leaf, columns: Composable, which: Composable
+) -> list[bytes]:
+    lines, size = [], 0
+    statement = compose(_COPY_OUT, columns=columns, leaf=leaf.sql, which=which)
+    with transaction.connection.cursor().copy(statement) as copy:
+        for line in copy:
+            lines.append(bytes(line))
+            size += len(line)
+            if size > _MAX_STAYING_BYTES:
+                raise NotTruncated("its pending rows are too large to put back quickly")
+    return lines
