@@ -33,10 +33,6 @@ class DatabaseUnavailable(DatabaseError, Unavailable):
     """The connection could not be made, or was lost."""
 
 
-class ReferredToByItself(DatabaseError):
-    """A due row is referred to from its own source, perhaps from a day that must go first."""
-
-
 class LockedOut(DatabaseUnavailable):
     """Another session held a lock that we need for longer than we wait."""
 

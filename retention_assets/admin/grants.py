@@ -13,6 +13,8 @@ from retention_assets.errors import ConfigError, DatabaseError, Unavailable
 from retention_assets.ledger import installation
 from retention_assets.ledger.purges import users_statement
 from retention_assets.postgres.catalog.inspect import inspect_source
+from retention_assets.postgres.catalog.overlap import find_archived
+from retention_assets.postgres.catalog.references import Reference, find_references
 from retention_assets.postgres.catalog.relations import MAX_NAME_BYTES, schema_exists
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Database, Transaction
@@ -87,9 +89,12 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
     deletes: set[Need] = set()
     searched: set[str] = set()
     sources = []
+    references: list[Reference] = []
     for name in config.sources:
         with database.transaction("read") as transaction:
+            archived = find_archived(transaction, config)
             source = inspect_source(transaction, config, name)
+            references += find_references(transaction, config, source, archived)
             reads |= _table_needs(source, "select") | _rule_needs(transaction, source)
             searched |= {each for each in source.search_path if schema_exists(transaction, each)}
         deletes |= _table_needs(source, "delete")
@@ -126,10 +131,33 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
         *installing,
         *part(roles.application, "The application reads.", _APPLICATION, reads),
         *part(roles.archiver, archiver, _ARCHIVER, reads | audit),
+        *_reference_grants(references, Identifier(roles.archiver)),
         *part(roles.purger, "The purger, for database.purge_url.", _PURGER, reads | deletes),
         SQL("\ncommit;"),
     ]
     return joined(statements, ";\n").as_string()
+
+
+def _reference_grants(references: list[Reference], to: Composable) -> Iterator[Composable]:
+    """The columns of foreign keys, by which the archiver sees which records must stay."""
+    columns: dict[tuple[str, str], set[str]] = {}
+    for each in (reference for reference in references if reference.keeps):
+        referrer, referred = each.referrer, each.table.schema
+        own = {*each.key.join, *(_SYSTEM_COLUMNS if each.own else ())}
+        columns.setdefault((referrer.namespace, referrer.name), set()).update(own)
+        for name in set(referred.omitted).intersection(each.key.join.values()):
+            log.warning(
+                "%s.%s is omitted, but %s refers to it, so it is granted.",
+                referred.label,
+                name,
+                each.label,
+            )
+            columns.setdefault((referred.namespace, referred.name), set()).add(name)
+    for namespace in sorted({namespace for namespace, _ in columns}):
+        yield compose("grant usage on schema {s} to {to}", s=Identifier(namespace), to=to)
+    for table, names in sorted(columns.items()):
+        listed = joined(map(Identifier, sorted(names)))
+        yield compose("grant select ({c}) on {on} to {to}", c=listed, on=Identifier(*table), to=to)
 
 
 def _dollar_quoted(body: str) -> Composable:

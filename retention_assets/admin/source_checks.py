@@ -89,7 +89,7 @@ class _Checks:
 
     def hazards(self) -> Iterator[Finding]:
         with self.database.transaction("read") as transaction:
-            hazards = find_hazards(transaction, self.source)
+            hazards = find_hazards(transaction, self.inspection)
         for hazard in hazards:
             report = problem if hazard.blocks_purge else advice
             yield report(f"{self.source.name}: deletes", str(hazard))

@@ -12,7 +12,9 @@ from retention_assets.ledger.days import Entry, Ledger
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import planned_wait
 
-Mark = Literal["archived", "purging", "purged", "pending_left", "held", "failed", "missing"]
+Mark = Literal[
+    "archived", "purging", "purged", "pending_left", "referred_left", "held", "failed", "missing"
+]
 MARKS: tuple[Mark, ...] = get_args(Mark)
 
 
@@ -22,11 +24,13 @@ def mark_of(entry: Entry) -> Mark:
         return "failed"
     if entry.state == "missing":
         return "missing"
-    if entry.state == "purged" and not entry.pending_count:
+    if entry.state == "purged" and not (entry.pending_count or entry.referred):
         return "purged"
     if entry.hold is not None:
         return "held"
-    return "pending_left" if entry.state == "purged" else entry.state
+    if entry.state == "purged":
+        return "pending_left" if entry.pending_count else "referred_left"
+    return entry.state
 
 
 def records_of(entries: Sequence[Entry]) -> dict[str, int]:
@@ -34,6 +38,7 @@ def records_of(entries: Sequence[Entry]) -> dict[str, int]:
         "archived": sum(entry.day_count for entry in entries),
         "purged": sum(entry.purged_count for entry in entries),
         "pending": sum(entry.pending_count for entry in entries),
+        "referred": sum(entry.referred_count for entry in entries),
         "vanished": sum(entry.vanished_count for entry in entries),
     }
 
@@ -65,6 +70,11 @@ class SourceStatus:
     @property
     def records(self) -> dict[str, int]:
         return records_of(self.entries)
+
+    @property
+    def referred(self) -> dict[str, int]:
+        """The records that stay online, by the foreign key that still refers to them."""
+        return dict(sum((Counter(entry.referred) for entry in self.entries), Counter()))
 
     @property
     def stored_bytes(self) -> int:

@@ -88,7 +88,7 @@ def _adopt(day: LeasedDay, entry: Entry, revision: Revision) -> None:
             *ledger.purge_began(day.date, day.end),
             checkpoint(ledger, day.date, revision.key.manifest, 0, final, {}),
             checkpoints_reported(ledger, day.date),
-            ledger.purge_completed(day.date, day.clock()),
+            ledger.purge_completed(day.date, day.clock(), {}),
         ]
     day.lease.write(*statements)
 

@@ -60,7 +60,7 @@ def _reusable(day: LeasedDay, entry: Entry) -> Verified | None:
     except Damage as damage:
         # Fail if the damaged revision is the only copy of purged rows, and none are left to
         # archive. A new, empty revision would hide the loss.
-        if entry.state == "purged" and entry.day_count > entry.pending_count:
+        if entry.state == "purged" and entry.day_count > entry.pending_count + entry.referred_count:
             raise
         lost = entry.purged_of_revision
         log.log(

@@ -23,6 +23,7 @@ from retention_assets.run.outcomes import (
     Purged,
     WouldArchive,
     WouldPurge,
+    describe_referred,
 )
 from retention_assets.run.summary import Summary
 from retention_assets.store.lake import Copied
@@ -120,4 +121,6 @@ def _describe(outcome: Outcome | Forecast) -> str:
         case Purged():
             rows = ", ".join(f"{count:,} of {table}" for table, count in outcome.deleted.items())
             story = f"purged {rows or 'no rows'}; {outcome.pending:,} pending"
+            if outcome.referred:
+                story += f"; {describe_referred(outcome.referred)}"
     return f"{story} ({outcome.seconds:.1f} s)"

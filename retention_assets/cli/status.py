@@ -17,6 +17,7 @@ from retention_assets.admin.status import Mark, SourceStatus, mark_of, records_o
 from retention_assets.config import Config
 from retention_assets.ledger.days import Entry, Step
 from retention_assets.online import Online
+from retention_assets.run.outcomes import describe_referred
 from retention_assets.run.services import Services
 from retention_assets.words import count, printable
 
@@ -25,6 +26,7 @@ _LOOKS: dict[Mark, tuple[str, str]] = {
     "purging": ("/", "yellow"),
     "purged": ("#", "green"),
     "pending_left": ("p", "yellow"),
+    "referred_left": ("r", "yellow"),
     "held": ("h", "magenta"),
     "failed": ("X", "bold red"),
     "missing": (".", "red"),
@@ -70,6 +72,8 @@ def _facts(config: Config, status: SourceStatus) -> Iterator[tuple[str, str]]:
             "pending": "has pending rows, so nothing of its month is purged.",
         }
         yield "blocked", f"{blocker.day} {cause[blocker.reason]}"
+    if status.referred:
+        yield "referred", f"{describe_referred(status.referred)}."
     others = [e for e in status.failed if not blocker or e.archive_date != blocker.day]
     yield from _some("failed", [_failure(entry) for entry in others])
     yield from _some("held", [f"{h.first} to {h.last}: {h.reason}" for h in status.holds])
@@ -150,6 +154,7 @@ def _source_json(status: SourceStatus, keep_days: int | None) -> dict[str, Any]:
         "archived_at": status.archived_at,
         "stored_bytes": status.stored_bytes,
         "records": status.records,
+        "referred": status.referred,
         "days": status.days,
         "failures": status.failures,
         "blocker": status.blocker and asdict(status.blocker),
@@ -180,7 +185,9 @@ def print_metrics(services: Services, statuses: list[SourceStatus]) -> None:
         return Gauge(f"retention_{name}", meaning, names, registry=registry)
 
     days = gauge("days", "Complete days in each state.", "state")
-    records = gauge("records", "Records archived, purged, pending and vanished.", "state")
+    records = gauge(
+        "records", "Records archived, purged, pending, referred to and vanished.", "state"
+    )
     stored = gauge("stored_bytes", "Compressed size of all revisions.")
     failures = gauge("failures", "Steps that ever failed, for the store or any other cause.")
     failed = gauge("failed_days", "Days whose last attempt failed at this step.", "step")

@@ -36,6 +36,8 @@ def of_purge(purged: Purged) -> dict[str, Any]:
         "rows_purged": sum(purged.deleted.values()),
         "rows_purged_by_table": purged.deleted,
         "rows_pending": purged.pending,
+        "rows_referred": sum(purged.referred.values()),
+        "rows_referred_by_foreign_key": purged.referred,
         "duration_seconds": round(float(purged.seconds), 3),
     }
 

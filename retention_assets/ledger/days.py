@@ -47,8 +47,7 @@ _FIRST_BLOCKER = """
 select day::date, r.error is not null as failed
 from generate_series({first}::timestamp, {last}::timestamp, '1 day') day
 left join (select * from {ledger}.tb_log_archive_run where {mine}) r on r.archive_date = day::date
-where (r.state is null or r.state = 'missing' or r.state <> 'purged' and r.error is not null
-       and r.blocking)
+where (r.state is null or r.state = 'missing' or r.state <> 'purged' and r.error is not null)
   and day::date not in (
     select archive_date from {ledger}.tb_log_archive_hold where {mine} and released_at is null)
 order by failed desc, day limit 1"""
@@ -70,6 +69,7 @@ class Entry:
     final_count: int = 0
     pending_count: int = 0
     child_counts: dict[str, int] = field(default_factory=dict)
+    referred: dict[str, int] = field(default_factory=dict)
     stored_bytes: int = 0
     vanished_count: int = 0
     exported_xid: int | None = None
@@ -83,7 +83,6 @@ class Entry:
     waiting: bool = False
     failed_step: Step | None = None
     error: str | None = None
-    blocking: bool = True
     failures: int = 0
     archived_at: datetime | None = None
     purged_at: datetime | None = None
@@ -105,6 +104,11 @@ class Entry:
     def day_count(self) -> int:
         """The newest revision is not the whole day: add what was purged before it."""
         return self.record_count + self.purged_count - self.purged_of_revision
+
+    @property
+    def referred_count(self) -> int:
+        """The final records that the purge has left online, because other rows refer to them."""
+        return sum(self.referred.values())
 
     @property
     def revision_purged(self) -> bool:
@@ -256,16 +260,17 @@ class Ledger:
         )
         return [boundary, self._set(day, state="purging")]
 
-    def purge_completed(self, day: date, now: datetime) -> Composable:
-        return self._set(day, state="purged", purged_at=now, waiting=False, **_NO_ERROR)
+    def purge_completed(self, day: date, now: datetime, referred: dict[str, int]) -> Composable:
+        return self._set(
+            day, state="purged", purged_at=now, referred=referred, waiting=False, **_NO_ERROR
+        )
 
-    def failed(self, before: Entry, step: Step, error: str, *, blocking: bool = True) -> Composable:
+    def failed(self, before: Entry, step: Step, error: str) -> Composable:
         return self._set(
             before.archive_date,
             # A purged day has no purge left that could clear the error, but a gate can.
             failed_step="gate" if (before.state, step) == ("purged", "purge") else step,
             error=error,
-            blocking=blocking,
             failures=before.failures + 1,
         )
 
@@ -293,6 +298,7 @@ class Ledger:
             stored_bytes=before.stored_bytes + manifest.compressed_bytes,
             archived_at=manifest.generated_at,
             fingerprint=None,
+            referred={},
             reported_lines=lines_literal(NO_LINES),
             **_NO_ERROR,
             **columns,

@@ -7,8 +7,8 @@ process freezes. A worker that wakes after losing it can write nothing more: see
 import logging
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 
@@ -17,7 +17,7 @@ from psycopg.sql import Composable
 from retention_assets.errors import DatabaseUnavailable, Refused
 from retention_assets.ledger.days import Ledger
 from retention_assets.postgres.compose import compose
-from retention_assets.postgres.database import milliseconds, settings
+from retention_assets.postgres.database import Transaction, milliseconds, settings
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +53,21 @@ def require_lease(ours: bool) -> None:
         raise DatabaseUnavailable("This worker lost its lease on the day. Run the day again.")
 
 
-def lease_day(ledger: Ledger, day: date) -> AbstractContextManager[Lease]:
-    return take_lease(ledger, day.isoformat(), "this day")
+@contextmanager
+def lease_days(ledger: Ledger, days: Iterable[date]) -> Iterator[dict[date, Lease]]:
+    """One connection holds them all. Oldest first, so that no two workers wait for each other."""
+    with ledger.database.held("read") as holder:
+        yield {day: _take(holder, ledger, day.isoformat(), "this day") for day in sorted(days)}
 
 
 @contextmanager
 def take_lease(ledger: Ledger, name: str, what: str) -> Iterator[Lease]:
     """Waits until no other worker has the source's lease of that name. It needs no ledger table."""
+    with ledger.database.held("read") as holder:
+        yield _take(holder, ledger, name, what)
 
+
+def _take(holder: Transaction, ledger: Ledger, name: str, what: str) -> Lease:
     def key(purpose: str) -> Composable:
         template = "hashtextextended(concat_ws('/', {why}, {source}, {instance}, {name}), 0)"
         return ledger.sql(template, why=f"retention {purpose}", name=name)
@@ -68,21 +75,21 @@ def take_lease(ledger: Ledger, name: str, what: str) -> Iterator[Lease]:
     lease = Lease(ledger, key("writers"), secrets.randbits(63))
     patience = ledger.database.limits.statement_timeout
     deadline, told = time.monotonic() + patience, False
-    with ledger.database.held("read") as holder:
-        # Polling, because a blocked statement would keep a snapshot and hold back VACUUM.
-        while not holder.value(compose("select pg_try_advisory_xact_lock({k})", k=key("lease"))):
-            if time.monotonic() > deadline:
-                raise Refused(f"Another run has had {what} for {patience:g} s. Let it finish.")
-            if not told:
-                log.info("%s %s: waiting for another run to finish %s", ledger.source, name, what)
-                told = True
-            time.sleep(_POLL_SECONDS)
-        holder.raw(
-            compose("select pg_advisory_xact_lock({token})", token=lease.token),
-            # Wait out the last holder's open transactions; the rollback frees that lock again.
-            compose("savepoint drain"),
-            *settings(lock_timeout=milliseconds(patience)),
-            compose("select pg_advisory_xact_lock({writers})", writers=lease.writers),
-            compose("rollback to drain"),
-        )
-        yield lease
+    # Polling, because a blocked statement would keep a snapshot and hold back VACUUM.
+    while not holder.value(compose("select pg_try_advisory_xact_lock({k})", k=key("lease"))):
+        if time.monotonic() > deadline:
+            raise Refused(f"Another run has had {what} for {patience:g} s. Let it finish.")
+        if not told:
+            log.info("%s %s: waiting for another run to finish %s", ledger.source, name, what)
+            told = True
+        time.sleep(_POLL_SECONDS)
+    holder.raw(
+        compose("select pg_advisory_xact_lock({token})", token=lease.token),
+        # Wait out the last holder's open transactions; the rollback frees that lock again.
+        compose("savepoint drain"),
+        *settings(lock_timeout=milliseconds(patience)),
+        compose("select pg_advisory_xact_lock({writers})", writers=lease.writers),
+        compose("rollback to drain"),
+        compose("release drain"),
+    )
+    return lease

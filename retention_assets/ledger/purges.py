@@ -26,17 +26,17 @@ insert into {ledger}.tb_log_archive_checkpoint as old
 values ({source}, {instance}, {day}, {manifest}, {worker}, '{{}}', {lines}, {tables}, {deleted},
         {freed})
 on conflict (source, instance_id, archive_date, manifest_key, worker) do update
-set lines = old.lines + excluded.lines, tables = excluded.tables,
+set lines = old.lines + excluded.lines, tables = excluded.tables, reported = false,
     freed_bytes = old.freed_bytes + excluded.freed_bytes,
     deleted = array(select coalesce(a, 0) + b
                     from unnest(old.deleted, excluded.deleted) u (a, b))"""
 
 _CHECKPOINTS = """
-select manifest_key, blocks, lines, tables, deleted, reported
+select manifest_key, blocks, lines, tables, deleted, reported, reported_deleted
 from {ledger}.tb_log_archive_checkpoint where {mine} and archive_date = {day}"""
 
 _CLOSE = """
-update {ledger}.tb_log_archive_checkpoint set reported = true
+update {ledger}.tb_log_archive_checkpoint set reported = true, reported_deleted = deleted
 where {mine} and archive_date = {day} and not reported"""
 
 _EVENT = """
@@ -91,6 +91,7 @@ def unreported(ledger: Ledger, day: date) -> Unreported:
     counts: Counter[str] = Counter()
     for row in rows:
         counts.update(dict(zip(row.tables, row.deleted, strict=True)))
+        counts.subtract(dict(zip(row.tables, row.reported_deleted, strict=False)))
     return Unreported(dict(counts), sorted({row.manifest_key for row in rows}))
 
 

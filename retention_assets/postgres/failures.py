@@ -123,7 +123,10 @@ def translate(error: psycopg.Error, setting: str, diagnosis: str | None = None) 
     if "unlogged relations during recovery" in cause:
         advice = f"A standby has no copy of an unlogged table. Remove {READ_URL}."
     if state in STILL_REFERENCED:
-        advice = "Purge or detach the rows that refer to it, or configure that table as a child."
+        advice = (
+            "A purge leaves such records online only if the role of database.url can read the "
+            "rows that refer to them. `retention doctor` says what it lacks."
+        )
     kind = DatabaseUnavailable if state.startswith(_PASSING) else DatabaseError
     kind = LockedOut if state == LOCK_TIMEOUT else kind
     server = f"The standby of {READ_URL}" if setting == READ_URL else "PostgreSQL"

@@ -6,9 +6,9 @@ from psycopg.sql import Composable
 
 from retention_assets.config import Config
 from retention_assets.errors import DatabaseUnavailable
-from retention_assets.postgres.catalog.hazards import refers_to_itself
 from retention_assets.postgres.catalog.inspect import inspect_source
-from retention_assets.postgres.catalog.overlap import find_neighbours
+from retention_assets.postgres.catalog.overlap import find_archived, find_neighbours
+from retention_assets.postgres.catalog.references import Reference, find_references
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database, database_id
 from retention_assets.postgres.source import Source
@@ -52,7 +52,10 @@ class Inspection:
     """Of just those that decide how a stored value reads. A new index or partition keeps it."""
     neighbours: dict[str, str | None]
     """The `where` of each other source on the same table."""
-    refers_to_itself: bool
+    references: tuple[Reference, ...]
+    """The foreign keys that lead into its tables."""
+    archived_oids: frozenset[int]
+    """The tables and partitions of every source."""
 
     def require_current(self, signature: str) -> None:
         if signature != self.signature:
@@ -69,7 +72,8 @@ def inspect(database: Database, config: Config, name: str, known: Inspection | N
         if database.read(query)[0][0] == known.signature:
             return known
     with database.transaction("snapshot") as transaction:
-        neighbours = find_neighbours(transaction, config, name)
+        archived = find_archived(transaction, config)
+        neighbours = find_neighbours(config, archived, name)
         source = inspect_source(transaction, config, name)
         query = compose(
             "select {everything} as everything, {types} as types",
@@ -83,7 +87,8 @@ def inspect(database: Database, config: Config, name: str, known: Inspection | N
             signatures.everything,
             signatures.types,
             {other: config.source(other).where for other in neighbours},
-            refers_to_itself(transaction, source),
+            find_references(transaction, config, source, archived),
+            frozenset(oid for each in archived.values() for _, oids in each for oid in oids),
         )
 
 

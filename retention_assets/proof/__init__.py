@@ -11,8 +11,14 @@ A purge commits a DELETE only if each step of this chain holds:
    digest of what it removed, and counts the deletes of the whole transaction. If either differs, it
    rolls back. It then compares the block line by line, in the snapshot of a new DELETE.
 
-Only the gate makes a `Verified`, the delete takes nothing else, and only purge/ may import the
-delete. A `Verified` lasts as long as the day's lease, which each delete checks.
+Records that refer to each other cannot go block by block. For them, `records.Matcher` takes step 2
+line by line, in one snapshot, and gives the digest of any set of the records that it has matched.
+`delete.delete_records` takes the same step 3. Which records go, and in what order, is no part of
+the proof: a wrong choice fails a foreign key or the count, and is rolled back.
+
+Only the gate makes a `Verified`, the delete takes nothing that was not made from one, and only
+purge/ may import the delete. A `Verified` lasts as long as the day's lease, which each delete
+checks.
 
 With `database.read_url`, the rendering and the gate's digests come from a standby, and step 3 stays
 on the primary. `standby.py` lets a snapshot count only if its own session shows a marker that we

@@ -1,7 +1,9 @@
 """Shows which online rows give a stored block's lines."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Literal
 
 from psycopg.sql import Composable
@@ -9,10 +11,11 @@ from psycopg.sql import Composable
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Extent, extents_of, sha256
-from retention_assets.postgres.compose import all_of, compose
+from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.snapshot import Snapshot, warm_heaps
 from retention_assets.postgres.records.spans import Span
+from retention_assets.postgres.source import Source
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.rows import Ctid, Rendering, Versions
 
@@ -120,16 +123,32 @@ def prove_lines(day: LeasedDay, transaction: Transaction, block: StoredBlock) ->
     The result holds in this transaction's snapshot only. Any other row of the span is left out, so
     a late or newly finished record stays online and holds nothing back.
     """
+    return prove_found(day, transaction, find_lines(day, transaction, block))
+
+
+def find_lines(day: LeasedDay, transaction: Transaction, block: StoredBlock) -> dict[int, Ctid]:
+    """The row that gives each of the block's unpurged lines in this snapshot, if there is one."""
     found = _match_lines(block, _render_final_rows(day, transaction, block, with_ctids=True))
     if len(found) < len(block.unpurged) and block.span.ctids:  # a row may have a new ctid by now
-        return prove_lines(day, transaction, replace(block, span=replace(block.span, ctids=None)))
-    at_ctids = compose(
-        _AT_CTIDS,
-        oids=[oid for oid, _ in found.values()],
-        ctids=[ctid for _, ctid in found.values()],
-    )
-    condition = all_of([day.source.of_day(day.date), at_ctids])
+        return find_lines(day, transaction, replace(block, span=replace(block.span, ctids=None)))
+    return found
+
+
+def prove_found(day: LeasedDay, transaction: Transaction, found: dict[int, Ctid]) -> ProvenRows:
+    """For any part of what `find_lines` has found in the same snapshot."""
+    condition = at_ctids(day.source, [day.date], list(found.values()))
     return ProvenRows(condition, day.rows.versions(transaction, condition), LineSet.of(found))
+
+
+def at_ctids(source: Source, days: Iterable[date], ctids: list[Ctid]) -> Composable:
+    """The days only prune partitions. Otherwise they would tempt the planner to read them whole."""
+    condition = compose(
+        _AT_CTIDS, oids=[oid for oid, _ in ctids], ctids=[place for _, place in ctids]
+    )
+    if len(source.root.partition_oids) == 1:
+        return condition
+    within = joined(map(source.of_day, days), " or ")
+    return compose("({within}) and {condition}", within=within, condition=condition)
 
 
 def _render_final_rows(

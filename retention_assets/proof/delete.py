@@ -1,7 +1,7 @@
 """The one DELETE of users' rows. It commits only if it removed proven rows, and nothing else."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from psycopg.pq.abc import PGresult
 from psycopg.sql import SQL, Composable
@@ -22,11 +22,13 @@ from retention_assets.proof.blocks import (
     ARCHIVE_AGAIN,
     BlockProof,
     ProvenRows,
+    StoredBlock,
     prove_lines,
 )
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import Verified
-from retention_assets.proof.rows import RowReader
+from retention_assets.proof.records import ProvenRecords
+from retention_assets.proof.rows import RowReader, Versions
 from retention_assets.words import count
 
 _RETRIES = 3
@@ -35,13 +37,17 @@ _RETRIES = 3
 _DELETED_SO_FAR = SQL("""
 select oid::regclass, pg_stat_get_xact_tuples_deleted(oid) from pg_class
 where relkind = 'r' and pg_stat_get_xact_tuples_deleted(oid) > 0""")
+_UPDATED_SO_FAR = "select sum(pg_stat_get_xact_tuples_updated(oid)) from unnest({oids}::oid[]) oid"
+
+_Proven = tuple[list[tuple[Composable, Versions]], list[list[ProvenRows]]]
+"""The condition of each statement with the versions that it must return, and each day's share."""
 
 
 class Held(Exception):
     """A hold was put on the day while it was being purged."""
 
 
-class _OtherVersions(Mismatch):
+class OtherVersions(Mismatch):
     """The DELETE removed other row versions than the proven ones, and was rolled back."""
 
     def __init__(self) -> None:
@@ -49,28 +55,48 @@ class _OtherVersions(Mismatch):
         super().__init__(problem, ARCHIVE_AGAIN, "the proven row versions", "others")
 
 
+class ReachedOtherRows(Refused):
+    """The DELETE removed or overwrote rows that are not proven, and was rolled back."""
+
+
 class LinesChanged(Mismatch):
     """Archived records were edited or deleted after the gate. Their batch was rolled back."""
 
-    def __init__(self, lines: LineSet, period: str) -> None:
+    def __init__(self, day: LeasedDay, lines: LineSet, period: str) -> None:
         records = count(len(lines), "archived record was", "archived records were")
         problem = f"During the purge, {records} edited or deleted in {period}."
         super().__init__(problem, ARCHIVE_AGAIN, "no changed record", len(lines), period)
-        self.lines = lines
+        self.day, self.lines = day, lines
 
 
 def delete_blocks(verified: Verified, purger: Database, batch: Sequence[int], worker: int) -> None:
     """Delete the rows of these `verified.blocks` in one transaction, with their checkpoint."""
     proofs, line_by_line = [verified.blocks[n] for n in batch], False
+
+    def prove(transaction: Transaction) -> _Proven:
+        rows = [_proven_rows(verified.day, transaction, proof, line_by_line) for proof in proofs]
+        return [(each.condition, each.versions) for each in rows], [rows]
+
     for retries_left in range(_RETRIES, -1, -1):
         try:
-            return _delete(verified, purger, proofs, worker, line_by_line)
-        except (_OtherVersions, DatabaseError) as error:
+            return _delete([verified], purger, prove, worker)
+        except (OtherVersions, DatabaseError) as error:
             rewritten = not isinstance(error, DatabaseError) or error.sqlstate in CONFLICTS
             if not rewritten or not retries_left:
                 raise
             line_by_line = True  # a row was written since the gate, perhaps with the same content
     return None
+
+
+def delete_records(records: ProvenRecords, purger: Database, worker: int) -> None:
+    """Delete them in one statement, so that they may refer to each other, even across days."""
+    proven = [(records.condition, records.versions)], [[rows] for rows in records.rows]
+    _delete(records.days, purger, lambda _: proven, worker)
+
+
+def require_all_found(day: LeasedDay, block: StoredBlock, found: LineSet) -> None:
+    if (changed := block.unpurged - found) and not day.source.config.rows_may_change:
+        raise LinesChanged(day, changed, block.span.period(day.source))
 
 
 def plan_delete(transaction: Transaction, inspection: Inspection) -> None:
@@ -99,9 +125,11 @@ def require_guard(day: LeasedDay, state: PGresult) -> None:
 
 
 def _delete(
-    verified: Verified, purger: Database, proofs: list[BlockProof], worker: int, line_by_line: bool
+    days: Sequence[Verified], purger: Database, prove: Callable[[Transaction], _Proven], worker: int
 ) -> None:
-    day, source, ledger = verified.day, verified.day.source, verified.day.ledger
+    leased = [verified.day for verified in days]
+    inspection, reader, ledger = leased[0].inspection, leased[0].rows, leased[0].ledger
+    source = inspection.source
     # The locks come before the snapshot, so that the guard sees every hold and DDL that came first.
     opening = [
         *reading(source),
@@ -110,27 +138,59 @@ def _delete(
         source.lock("row exclusive"),
         SQL("set constraints all immediate"),  # so that no trigger runs after we have counted
     ]
+    guard = compose(
+        "select {ours}, {held}, {signature}",
+        ours=all_of(day.lease.fence for day in leased),
+        held=joined((holds.is_held(ledger, day.date) for day in leased), " or "),
+        signature=signature_of(source),
+    )
+    overwritable = [r for r in inspection.references if r.keeps and r.key.overwrites]
+    oids = list({oid for each in overwritable for oid in each.referrer.partition_oids})
+    updated = compose(_UPDATED_SO_FAR, oids=oids)
     with purger.transaction("delete", opening) as transaction:
-        proven = [_proven_rows(day, transaction, proof, line_by_line) for proof in proofs]
-        counts = {
-            table.label: sum(rows.versions.final_counts[table.position] for rows in proven)
-            for table in source.tables
-        }
-        lines, key = LineSet.union(rows.lines for rows in proven), verified.entry.manifest_key or ""
-        state, before, *returned, after = transaction.raw(
-            guard(day),
+        statements, shares = prove(transaction)
+        state, updated_before, before, *returned, after, updated_after = transaction.raw(
+            guard,
+            updated,
             _DELETED_SO_FAR,
-            *(_statement(day.rows, source, rows.condition) for rows in proven),
+            *(_statement(reader, source, condition) for condition, _ in statements),
             _DELETED_SO_FAR,
+            updated,
         )
-        require_guard(day, state)
-        for rows, result in zip(proven, returned, strict=True):
-            if day.rows.parse(result.get_value(0, 0)).final != rows.versions.final:
-                raise _OtherVersions
-        _require_nothing_else_deleted(counts, _counters(after) - _counters(before))
-        if lines:
+        ours, held, signature = (state.get_value(0, column) or b"" for column in range(3))
+        require_lease(ours == b"t")
+        if held == b"t":
+            raise Held
+        inspection.require_current(signature.decode())
+        for (_, versions), result in zip(statements, returned, strict=True):
+            if reader.parse(result.get_value(0, 0)).final != versions.final:
+                raise OtherVersions
+        expected = sum(sum(versions.final_counts) for _, versions in statements)
+        _require_nothing_else_deleted(expected, _counters(after) - _counters(before))
+        if number(updated_after, 0, 0) != number(updated_before, 0, 0):
+            raise ReachedOtherRows(
+                f"The purge would have changed rows that stay, through "
+                f"{' or '.join(each.label for each in overwritable)}, so it was rolled back. "
+                "Run `retention doctor`, and then run again."
+            )
+        checkpoints = [
+            _checkpoint(verified, share, worker)
+            for verified, share in zip(days, shares, strict=True)
+            if any(rows.lines for rows in share)
+        ]
+        if checkpoints:
             transaction.commit_with_next()
-            transaction.raw(checkpoint(ledger, day.date, key, worker, lines, counts))
+            transaction.raw(*checkpoints)
+
+
+def _checkpoint(verified: Verified, proven: list[ProvenRows], worker: int) -> Composable:
+    day, key = verified.day, verified.entry.manifest_key or ""
+    counts = {
+        table.label: sum(rows.versions.final_counts[table.position] for rows in proven)
+        for table in day.source.tables
+    }
+    lines = LineSet.union(rows.lines for rows in proven)
+    return checkpoint(day.ledger, day.date, key, worker, lines, counts)
 
 
 def _proven_rows(
@@ -140,8 +200,7 @@ def _proven_rows(
     if not (line_by_line or proof.difference):
         return ProvenRows(block.span.condition(day.source), proof.versions, block.unpurged)
     rows = prove_lines(day, transaction, block)
-    if (changed := block.unpurged - rows.lines) and not day.source.config.rows_may_change:
-        raise LinesChanged(changed, block.span.period(day.source))
+    require_all_found(day, block, rows.lines)
     return rows
 
 
@@ -172,9 +231,9 @@ def _counters(result: PGresult) -> Counter[str]:
     return Counter({(result.get_value(n, 0) or b"").decode(): number(result, n, 1) for n in rows})
 
 
-def _require_nothing_else_deleted(proven: dict[str, int], deleted: Counter[str]) -> None:
+def _require_nothing_else_deleted(expected: int, deleted: Counter[str]) -> None:
     """The proven rows were all deleted, so if the totals are equal, no other row was."""
-    expected, found = sum(proven.values()), deleted.total()
+    found = deleted.total()
     if found < expected:
         raise Refused(
             "PostgreSQL did not count the deleted rows, so we cannot show that nothing else went, "
@@ -182,7 +241,7 @@ def _require_nothing_else_deleted(proven: dict[str, int], deleted: Counter[str])
         )
     if found > expected:
         tables = ", ".join(f"{rows:,} of {table}" for table, rows in sorted(deleted.items()))
-        raise Refused(
+        raise ReachedOtherRows(
             f"Deleting {count(expected, 'archived row')} would have removed {found:,} ({tables}), "
             "so it was rolled back. A cascade or a trigger deletes rows that are in no archive. "
             "Make them part of the source with `children`, or stop that trigger from deleting."

@@ -1,6 +1,7 @@
 """Purges a day that has passed the gate: the boundary, the batches, and then the audit event."""
 
 import logging
+from collections.abc import Sequence
 from datetime import date
 from typing import Literal
 
@@ -33,31 +34,42 @@ class Purger:
 
     def purge(self, verified: Verified) -> dict[str, int] | Literal["held", "paused"]:
         """Each table's rows that went since the day's last completed purge, or why it stopped."""
-        day = verified.day
         if verified.entry.state == "purged" and not verified.blocks:
             return {}
-        self.require_clear(day.inspection, day.date)
-        self.require_lasting(day.archive.store, verified.revision.key)
-        # Applications must stop trusting this day before its first row goes.
-        day.lease.write(*self._ledger.purge_began(day.date, day.end))
+        deleted = self.purge_together([verified])
+        return deleted if isinstance(deleted, str) else deleted[0]
+
+    def purge_together(
+        self, days: Sequence[Verified]
+    ) -> list[dict[str, int]] | Literal["held", "paused"]:
+        """For days whose records refer to each other."""
+        for verified in days:
+            day = verified.day
+            self.require_clear(day.inspection, day.date)
+            self.require_lasting(day.archive.store, verified.revision.key)
+            # Applications must stop trusting this day before its first row goes.
+            day.lease.write(*self._ledger.purge_began(day.date, day.end))
         try:
-            finished = Batches(verified, self._database, self.pace).delete_all()
+            referred = Batches(days, self._database, self.pace).delete_all()
         except Held:
             return "held"
         except Damage as damage:
             raise CheckFailed(day.period, {"stored_object": damage}) from None
         except Mismatch as mismatch:
             if isinstance(mismatch, LinesChanged):
+                day = mismatch.day
                 day.lease.write(self._ledger.edited_lines_reported(day.entry(), mismatch.lines))
             raise CheckFailed(day.period, {"online_sha256": mismatch}) from None
-        return self._complete(verified) if finished else "paused"
+        if referred is None:
+            return "paused"
+        return [self._complete(each, referred.get(each.day.date, {})) for each in days]
 
     def require_clear(self, inspection: Inspection, day: date) -> None:
         """Refuses what would go wrong in the middle of a purge, before the boundary has moved."""
         if inspection is self._cleared:
             return
         with self._ledger.database.transaction("read") as transaction:
-            hazards = find_hazards(transaction, inspection.source)
+            hazards = find_hazards(transaction, inspection)
         if blocking := [hazard for hazard in hazards if hazard.blocks_purge]:
             raise Refused(" ".join(["The purge is refused.", *map(str, blocking)]))
         for hazard in hazards:
@@ -86,7 +98,7 @@ class Purger:
                     "rule, or set store.accept_expiry if the archive is meant to expire."
                 )
 
-    def _complete(self, verified: Verified) -> dict[str, int]:
+    def _complete(self, verified: Verified, referred: dict[str, int]) -> dict[str, int]:
         """The event and the state commit together, so a purge has exactly one event."""
         day, ledger = verified.day, self._ledger
         deleted = purges.unreported(ledger, day.date)
@@ -98,6 +110,7 @@ class Purger:
             "range_end": day.end.isoformat(),
             "counts": deleted.rows,
             "pending_count": verified.entry.pending_count,
+            "referred_count": sum(referred.values()),
             "manifest_keys": deleted.manifest_keys,
             "result": "success",
         }
@@ -105,6 +118,6 @@ class Purger:
         day.lease.write(
             *(event if deleted.rows else []),
             purges.checkpoints_reported(ledger, day.date),
-            ledger.purge_completed(day.date, day.clock()),
+            ledger.purge_completed(day.date, day.clock(), referred),
         )
         return deleted.rows

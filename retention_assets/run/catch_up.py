@@ -14,6 +14,7 @@ from retention_assets.run.due import Due, describe_strays, find_due
 from retention_assets.run.month import purge_month
 from retention_assets.run.outcomes import Failed, Gated, NotPurged, Outcome, Purged, failure
 from retention_assets.run.parquet import copy_to_parquet
+from retention_assets.run.referred import purge_freed, referring_first
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import planned_wait, reason_to_wait
 
@@ -53,13 +54,16 @@ def run(services: Services, request: Request) -> Iterator[Outcome]:
     selected = days_that_are_over(services, request)
     rounds: dict[date, dict[str, list[Due]]] = {}
     busy: set[tuple[str, date | None]] = set()
-    for source, days in selected.items():
+    planned: dict[str, set[date]] = {}
+    for source in referring_first(services, selected) if request.purge else selected:
+        days = selected[source]
         try:
             for due in retrying(services.config.limits, source)(_plan, services, source, days):
                 of_round = rounds.setdefault(services.policy.round_of(due.entry.archive_date), {})
                 of_round.setdefault(source, []).append(due)
                 if _needs_work(services, request, due):
                     busy.add((source, due.entry.archive_date))
+            planned[source] = set(days)
         except RetentionError as error:
             yield failure(source, None, "archive" if request.archive else "purge", error)
     outcomes = chain.from_iterable(
@@ -67,6 +71,8 @@ def run(services: Services, request: Request) -> Iterator[Outcome]:
         for first, due in sorted(rounds.items())
     )
     yield from _counting_days(services, request, busy, outcomes)
+    if request.purge:
+        yield from purge_freed(services, planned, may_archive=request.archive)
     if request.archive and services.config.parquet:  # last, so that it delays no purge
         for source in selected:
             yield from copy_to_parquet(services, source, request.first, request.last)

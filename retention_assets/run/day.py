@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from datetime import date
 
 from retention_assets.archive.revision import archive_day
-from retention_assets.errors import ConfigError, Mismatch, ReferredToByItself, RetentionError
+from retention_assets.errors import ConfigError, Mismatch, RetentionError
 from retention_assets.format.manifest import Revision
-from retention_assets.ledger.days import Entry, Step
+from retention_assets.ledger.days import Entry, Ledger, Step
 from retention_assets.postgres.invalid_text import locating_invalid_text
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import CheckFailed, Verified, gate
 from retention_assets.retries import retrying
-from retention_assets.run.outcomes import Archived, Gated, Outcome, Purged, failure
+from retention_assets.run.outcomes import Archived, Failed, Gated, Outcome, Purged, failure
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import held, paused, reason_to_wait
 from retention_assets.words import count
@@ -44,14 +44,18 @@ def work_on_day(services: Services, source: str, day: date, steps: Steps) -> Ite
             with attempt:
                 yield from sequence.attempt()
     except RetentionError as error:
-        step = "gate" if isinstance(error, Mismatch) else sequence.step
-        ledger, blocking = services.ledger(source), not isinstance(error, ReferredToByItself)
-        with suppress(RetentionError):  # the first error matters more
-            ledger.write(ledger.failed(ledger.entry(day), step, str(error), blocking=blocking))
-        yield failure(source, day, step, error)
+        ledger = services.ledger(source)
+        yield note_failure(ledger, day, sequence.step, error)
         if isinstance(error, _Edited):  # only now, so that a crash cannot swallow the report
             with suppress(RetentionError):
                 ledger.write(ledger.edits_reported(day))
+
+
+def note_failure(ledger: Ledger, day: date, step: Step, error: RetentionError) -> Failed:
+    step = "gate" if isinstance(error, Mismatch) else step
+    with suppress(RetentionError):  # the first error matters more
+        ledger.write(ledger.failed(ledger.entry(day), step, str(error)))
+    return failure(ledger.source, day, step, error)
 
 
 def require_archivable(services: Services, source: str, day: date) -> None:
@@ -144,15 +148,7 @@ class _Sequence:
         entry = verified.day.entry()
         if isinstance(deleted, str):
             return held(entry) if deleted == "held" else paused(entry)
-        return Purged(
-            self._source,
-            self._day,
-            entry.revision,
-            deleted,
-            records=entry.purged_count,
-            pending=entry.pending_count,
-            seconds=time.monotonic() - began,
-        )
+        return Purged.of(entry, deleted, time.monotonic() - began)
 
 
 def _gated(verified: Verified, seconds: float) -> Gated:

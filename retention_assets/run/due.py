@@ -86,6 +86,6 @@ def _stale(entry: Entry, online: DayCount | None) -> bool:
     if online is None:
         return False
     if entry.state == "purged":
-        return online.final[0] > 0 or online.pending[0] != entry.pending_count
+        return (online.final[0], online.pending[0]) != (entry.referred_count, entry.pending_count)
     counts = (online.records, online.pending[0], Decimal(online.fingerprint))
     return counts != (entry.record_count, entry.pending_count, entry.fingerprint)

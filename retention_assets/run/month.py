@@ -11,6 +11,7 @@ from retention_assets.postgres.records.survey import count_days
 from retention_assets.retries import retrying
 from retention_assets.run.day import Steps, work_on_day
 from retention_assets.run.outcomes import Failed, Gated, Outcome, failure
+from retention_assets.run.referred import referring_first
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import blocked, not_purged, planned_wait
 from retention_assets.words import count
@@ -53,6 +54,8 @@ def purge_month(
         refusal = Refused(f"Nothing of {day:%Y-%m} is purged, because {obstacle}.")
         yield failure(obstacle.source, obstacle.day, "purge", refusal)
     stopped = obstacle is not None
+    order = referring_first(services, services.config.sources)
+    chosen.sort(key=lambda entry: order.index(entry.source))
     for source, each in ((entry.source, entry.archive_date) for entry in chosen):
         if not stopped:
             steps = Steps(purge=True, allow_late=may_archive)

@@ -1,15 +1,17 @@
 """What a run reports. The graph turns these into events, and the CLI into lines."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
 from retention_assets.errors import Mismatch, RetentionError
 from retention_assets.format.manifest import Manifest
-from retention_assets.ledger.days import Step
+from retention_assets.ledger.days import Entry, Step
 from retention_assets.proof.gate import Check, CheckFailed
 from retention_assets.store.lake import Copied
+from retention_assets.words import count
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +57,23 @@ class Purged:
     records: int
     """The records of this day that were ever purged."""
     pending: int
+    referred: dict[str, int]
+    """The final records that stay online, by the foreign key that still refers to them."""
     seconds: float
+
+    @classmethod
+    def of(cls, entry: Entry, deleted: dict[str, int], seconds: float) -> "Purged":
+        return cls(
+            entry.source,
+            entry.archive_date,
+            entry.revision,
+            deleted,
+            records=entry.purged_count,
+            pending=entry.pending_count,
+            referred=entry.referred,
+            seconds=seconds,
+        )
+
     freed_bytes: int = 0
     """What TRUNCATE gave back in this run. A DELETE frees nothing until VACUUM."""
     day_freed_bytes: int = 0
@@ -109,6 +127,12 @@ class WouldPurge:
 Outcome = Archived | Gated | Purged | NotPurged | Copied | Failed
 Forecast = WouldArchive | WouldPurge | NotPurged | Failed
 """What a dry run reports."""
+
+
+def describe_referred(referred: Mapping[str, int]) -> str:
+    total = count(sum(referred.values()), "record stays", "records stay")
+    keys = ", ".join(f"{key} ({records:,})" for key, records in sorted(referred.items()))
+    return f"{total}, still referred to through {keys}"
 
 
 def failure(source: str, day: date | None, step: Step, error: RetentionError) -> Failed:

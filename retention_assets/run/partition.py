@@ -7,6 +7,7 @@ from retention_assets.errors import RetentionError
 from retention_assets.run.day import Steps, require_archivable, work_on_day
 from retention_assets.run.month import purge_month
 from retention_assets.run.outcomes import Failed, Outcome, failure
+from retention_assets.run.referred import purge_freed, referred_to_by
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import reason_to_wait
 
@@ -14,7 +15,8 @@ from retention_assets.run.waiting import reason_to_wait
 def purge_partition(
     services: Services, source: str, day: date, *, may_archive: bool
 ) -> Iterator[Outcome]:
-    """May also purge other days: those that waited for this one, or the rest of its month.
+    """May also purge other days: those that waited for this one, or the rest of its month. Records
+    that earlier purges have left go too, in any source, if this one was the last to refer to them.
 
     `may_archive` says that the run has archived this day, and may do so with those others.
     """
@@ -28,6 +30,9 @@ def purge_partition(
             ledger.write(ledger.purge_requested(day))
         yield from _purge(services, source, day, Steps(purge=True, allow_late=may_archive))
         yield from _those_that_waited(services, source, day, may_archive)
+        if not reason:
+            sources = dict.fromkeys(referred_to_by(services, source))
+            yield from purge_freed(services, sources, may_archive=may_archive)
     except RetentionError as error:
         yield failure(source, day, "purge", error)
 

@@ -1,7 +1,7 @@
 """Opens what a command needs: the connections, the store and the clock."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
@@ -13,7 +13,7 @@ from retention_assets.config import Config
 from retention_assets.days import day_of, last_complete_day
 from retention_assets.ledger.days import Ledger
 from retention_assets.ledger.installation import require_installed
-from retention_assets.ledger.lease import lease_day
+from retention_assets.ledger.lease import lease_days
 from retention_assets.ledger.sources import Identity, register
 from retention_assets.postgres.database import Database
 from retention_assets.postgres.failures import READ_URL
@@ -106,18 +106,26 @@ class Services:
     @contextmanager
     def lease(self, source: str, day: date) -> Iterator[LeasedDay]:
         """Waits until no other worker has the day."""
+        with self.leases(source, [day]) as (leased,):
+            yield leased
+
+    @contextmanager
+    def leases(self, source: str, days: Iterable[date]) -> Iterator[list[LeasedDay]]:
         inspection, archive = self.register(source), self.archive(source)
-        with lease_day(self.ledger(source), day) as lease:
-            yield LeasedDay(
-                self.config,
-                inspection,
-                day,
-                lease,
-                archive,
-                self.clock,
-                self.progress,
-                self.standby,
-            )
+        with lease_days(self.ledger(source), days) as leases:
+            yield [
+                LeasedDay(
+                    self.config,
+                    inspection,
+                    day,
+                    lease,
+                    archive,
+                    self.clock,
+                    self.progress,
+                    self.standby,
+                )
+                for day, lease in leases.items()
+            ]
 
     def snapshot(self, source: str) -> AbstractContextManager[Snapshot]:
         """For reading many rows with no lease. With a standby, it writes markers to the ledger."""

@@ -19,6 +19,7 @@ from retention_assets.run.outcomes import (
     Purged,
     WouldArchive,
     WouldPurge,
+    describe_referred,
 )
 from retention_assets.store.lake import Copied
 from retention_assets.words import count, duration, printable, size
@@ -105,6 +106,7 @@ class _OfSource:
         """Those whose purge gave no space back."""
         self._child_rows = self._vanished = 0
         self._pending: dict[date, int] = {}
+        self._referred: dict[date, dict[str, int]] = {}
         self._waiting: dict[date, NotPurged] = {}
 
     def add(self, outcome: Outcome | Forecast) -> None:
@@ -135,6 +137,7 @@ class _OfSource:
         self.purged.add(purged.day, records, freed)
         self._child_rows += sum(children)
         self._pending[purged.day] = purged.pending
+        self._referred[purged.day] = purged.referred
         self._waiting.pop(purged.day, None)
         if records and not freed:
             self._deleted_days.add(purged.day)
@@ -145,6 +148,8 @@ class _OfSource:
         if pending:
             records = count(sum(pending.values()), "pending record stays", "pending records stay")
             yield f"{records} online, in {_days(pending)}."
+        if referred := {day: Counter(keys) for day, keys in self._referred.items() if keys}:
+            yield f"In {_days(referred)}, {describe_referred(sum(referred.values(), Counter()))}."
         yield from self._waits()
         for step, days in self.failed.items():
             which = "" if None in days else f" for {_days(filter(None, days))}"

@@ -188,17 +188,6 @@ def test_purge_url_must_be_the_same_database(site, postgres):
     assert len(site.ids()) == 30
 
 
-def test_a_row_that_the_next_day_refers_to_does_not_stop_the_source_for_ever(site):
-    site.install_log(days=DAYS)
-    site.sql("alter table log add retry_of bigint references log; create index on log (retry_of)")
-    site.sql("update log set retry_of = 30 where id = 31")
-    (failed,) = only(site.run(), Failed)
-    assert "log_retry_of_fkey" in str(failed.error)
-    assert site.ids() == list(range(21, 31))
-    assert not only(site.run(), Failed)
-    assert site.ids() == []
-
-
 def test_a_pending_row_that_vanishes_in_a_paused_purge_is_reported_once(site):
     site.configure(limits={"time_budget": "1ms"}).install_log(rows=50)
     site.sql("update log set state = 'pending' where id > 48")

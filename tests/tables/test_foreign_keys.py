@@ -1,7 +1,6 @@
 import pytest
+import yaml
 
-from retention_assets.run.outcomes import Failed
-from tests.support.site import only
 from tests.tables.tables import LOG, PARTS
 
 PART = """
@@ -33,70 +32,9 @@ def test_overwriting_a_reference_must_be_acknowledged(tables, action):
     assert tables.site.sql("select id, about from note") == [(1, None)]
 
 
-@pytest.mark.parametrize("action", ["cascade", "set null"])
-def test_a_self_reference_that_would_reach_a_later_row_is_refused(tables, action):
-    tables.create(f"""{LOG}
-        alter table log add cause int constraint log_cause references log on delete {action};
-        update log set cause = 3 where id = 30""")
-    assert "as a child" not in tables.configure().assert_refuses("log_cause")
-
-
-def test_a_second_cascade_from_a_configured_child_is_refused(tables):
-    tables.create(f"""{LOG} {PART}
-        alter table part add other int constraint part_other references log on delete cascade;
-        update part set other = 3 where id = 30""")
-    assert "as a child" not in tables.configure(children=PARTS).assert_refuses("part_other")
-
-
 def test_a_cascade_that_is_added_after_the_archive_is_refused(tables):
     tables.create(LOG).configure().site.archive()
     tables.create(outsider("log", "on delete cascade")).assert_refuses("note_about")
-
-
-@pytest.mark.parametrize(
-    "action", ["on delete restrict", "on delete no action", "deferrable initially deferred"]
-)
-def test_a_block_that_is_still_referred_to_stays_whole(both_ways, caplog, action):
-    site = both_ways.site
-    both_ways.create(f"""{LOG} {PART}
-        alter table log add token text unique;
-        update log set token = 'secret' || id;
-        create table note (about text constraint note_about references log (token) {action});
-        insert into note values ('secret13')""")
-    (failed,) = only(both_ways.configure(children=PARTS).run(), Failed)
-    assert site.ids() == site.ids("part") == [*range(11, 21), *range(26, 31)]
-    assert "note_about" in str(failed.error)
-    assert "secret" not in f"{failed.error} {caplog.text} {site.entry().error}"
-
-    site.sql("delete from note")
-    assert not only(both_ways.run(), Failed)
-    assert site.ids() == site.ids("part") == [*range(26, 31)]
-    assert sorted(record["id"] for record in site.records()) == [*range(1, 26)]
-
-
-@pytest.mark.parametrize(
-    ("cause", "action"), [("id - 1", "restrict"), ("id + 1", "restrict"), ("1", "no action")]
-)
-def test_rows_that_refer_to_one_another_across_blocks_are_purged(both_ways, cause, action):
-    both_ways.site.configure(limits={"batch_rows": 4})
-    both_ways.create(f"""{LOG}
-        alter table log add cause int references log on delete {action};
-        create index on log (cause);
-        update log set cause = {cause} where id between 2 and 24""")
-    both_ways.configure().assert_purges()
-
-
-def test_rows_that_an_acknowledged_self_reference_changes_are_archived_again(tables):
-    site = tables.site
-    tables.create(f"""{LOG}
-        alter table log add cause int constraint log_cause references log on delete set null;
-        update log set cause = 3 where id = 15;
-        update log set cause = 25 where id = 1""")
-    assert only(tables.configure(allow_set_null="log_cause").run(), Failed)
-    assert site.ids() == [*range(1, 11), *range(26, 31)]
-    assert not only(tables.run(), Failed)
-    assert site.ids() == [*range(26, 31)]
-    assert [site.records(revision=n)[0]["cause"] for n in (0, 1)] == [25, None]
 
 
 def test_an_unindexed_foreign_key_names_its_index_before_the_purge_starts(tables):
@@ -106,3 +44,24 @@ def test_an_unindexed_foreign_key_names_its_index_before_the_purge_starts(tables
     message = tables.configure().assert_refuses("has no index", "CREATE INDEX CONCURRENTLY")
     tables.site.sql(message.partition("Run: ")[2])
     tables.assert_purges()
+
+
+def test_the_children_that_a_refusal_offers_work_when_pasted(tables):
+    tables.create(f"""{LOG} {PART}
+        create schema "Other";
+        create table "Other".state (id int primary key, due bool,
+            maybe int references log on delete cascade,
+            "part: no" int not null references part on delete cascade);
+        create table tag (state_id int references "Other".state on delete cascade, due bool);
+        create table at (log_id int references log on delete cascade, due bool);
+        alter table part add token text;
+        insert into "Other".state select id, due, null, id from part;
+        insert into tag select id, due from part;
+        insert into at select id, due from log""")
+    parts = {"parts": PARTS["parts"] | {"omit_columns": ["token"]}}
+    message = tables.configure(children=parts).assert_refuses("cascades", "sources.log")
+    offered = yaml.safe_load(message[message.index("children: ") :])
+    assert offered["children"]["parts"]["omit_columns"] == ["token"]
+    tables.create("alter table part drop token")
+    del offered["children"]["parts"]["omit_columns"]
+    tables.configure(**offered).assert_purges()

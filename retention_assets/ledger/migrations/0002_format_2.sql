@@ -12,6 +12,9 @@ on {ledger}.tb_log_archive_run (source, instance_id, archive_date);
 
 alter table {ledger}.tb_log_archive_run
     drop column if exists horizon,
+    drop column if exists blocking,
+    -- Final records that the last purge left online, by the foreign key that still refers to them.
+    add column if not exists referred jsonb not null default '{{}}',
     -- The next transaction id when the revision was taken. Null unless this ledger recorded the
     -- revision as it was written, which is what lets its digests of row versions be trusted.
     add column if not exists exported_xid bigint,
@@ -31,6 +34,10 @@ alter table {ledger}.tb_log_archive_checkpoint
     add column if not exists lines int8multirange not null default '{{}}',
     -- The disk space that truncating partitions gave back.
     add column if not exists freed_bytes bigint not null default 0;
+
+-- The part of `deleted` that earlier events have reported. Records that were referred to go later.
+alter table {ledger}.tb_log_archive_checkpoint
+    add column if not exists reported_deleted bigint[] not null default '{{}}';
 
 do $rename$ begin
     alter table {ledger}.tb_log_archive_checkpoint rename column lane to worker;

@@ -1,13 +1,19 @@
 """What a DELETE would do besides removing its rows: cascades, triggers, lost large objects."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+import yaml
 from psycopg.sql import SQL, Composable, Identifier
 
-from retention_assets.postgres.catalog.relations import ForeignKey, foreign_keys_to, read_relation
+from retention_assets.postgres.catalog.children import find_children, name_in_config, unused_name
+from retention_assets.postgres.catalog.references import Reference
+from retention_assets.postgres.catalog.relations import read_relation
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Transaction, settings, use_search_path
+from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.source import Source, Table
 
 MAX_UNINDEXED_REFERRER_BYTES = 2**20
@@ -48,12 +54,11 @@ class Hazard:
         return f"{self.problem} {self.fix}"
 
 
-def find_hazards(transaction: Transaction, source: Source) -> list[Hazard]:
-    found: list[Hazard] = []
+def find_hazards(transaction: Transaction, inspection: Inspection) -> list[Hazard]:
+    source = inspection.source
+    found = [hazard for each in inspection.references for hazard in _of_reference(source, each)]
     for table in source.tables:
         partition_oids = list(table.partition_oids)
-        for key in foreign_keys_to(transaction, table.partition_oids):
-            found += _of_foreign_key(transaction, source, table, key)
         for hook in transaction.rows(
             compose(_ON_DELETE, partition_oids=partition_oids, oid=table.oid)
         ):
@@ -64,22 +69,13 @@ def find_hazards(transaction: Transaction, source: Source) -> list[Hazard]:
                 fix = f"If it destroys nothing, list it in sources.{source.name}.allow_triggers."
                 found.append(Hazard(problem, fix))
         found += _of_large_objects(transaction, source, table)
-    return found
+    return [*found, *_of_cascades(transaction, inspection)]  # last, since it ends in a line to copy
 
 
 def publishing_deletes(transaction: Transaction, table: Table) -> list[str]:
     """The publications that would repeat a purge on their subscribers."""
     query = compose(_PUBLISHING_DELETES, partition_oids=list(table.partition_oids), oid=table.oid)
     return [row.pubname for row in transaction.rows(query)]
-
-
-def refers_to_itself(transaction: Transaction, source: Source) -> bool:
-    """Whether the source's own table has a foreign key into the source."""
-    partition_oids = tuple(oid for table in source.tables for oid in table.partition_oids)
-    return any(
-        key.referrer in source.root.partition_oids
-        for key in foreign_keys_to(transaction, partition_oids)
-    )
 
 
 def _of_large_objects(transaction: Transaction, source: Source, table: Table) -> Iterator[Hazard]:
@@ -110,29 +106,21 @@ def _rows(source: Source, table: Table) -> Composable:
     return compose(query, columns=columns, table=table.sql, alias=SQL(alias), condition=condition)
 
 
-def _of_foreign_key(
-    transaction: Transaction, source: Source, table: Table, key: ForeignKey
-) -> Iterator[Hazard]:
-    referrer = read_relation(transaction, key.referrer)
-    subject = f"The foreign key {key.name} of {referrer.name}"
-    # Through a configured join it can reach only children that we delete, and prove, ourselves.
-    followed = any(
-        key.referrer in child.partition_oids and child.schema.join.items() <= key.join.items()
-        for child in source.children(table)
-    )
-    if key.cascades and not followed:
-        # A table that is in the source already cannot be added as another child.
-        in_source = any(key.referrer in other.partition_oids for other in source.tables)
-        yield Hazard(
-            f"{subject} cascades from {table.label} into rows that are not archived.",
-            "Drop its ON DELETE CASCADE."
-            if in_source
-            else f"Configure {referrer.name} as a child with that join, or drop ON DELETE CASCADE.",
-        )
-    if key.overwrites and not followed and key.name not in source.config.allow_set_null:
+def _of_reference(source: Source, reference: Reference) -> Iterator[Hazard]:
+    key, referrer, table = reference.key, reference.referrer, reference.table
+    subject = f"The foreign key {reference.label}"
+    unguarded = not (reference.followed or reference.keeps)
+    if key.overwrites and unguarded and key.name not in source.config.allow_set_null:
         yield Hazard(
             f"{subject} overwrites its columns (ON DELETE SET) when {table.label} is purged.",
             f"If that link may be lost, list it in sources.{source.name}.allow_set_null.",
+        )
+    if reference.keeps and not reference.readable:
+        yield Hazard(
+            f"The role of database.url cannot read which rows {reference.label} refers to, so one "
+            "such row fails the purge of its day.",
+            "Run what `retention setup --grants` prints. Row-level security needs BYPASSRLS too.",
+            blocks_purge=False,
         )
     if referrer.searchable.isdisjoint(key.join):
         yield Hazard(
@@ -140,3 +128,48 @@ def _of_foreign_key(
             f"Run: {referrer.create_index(list(key.join))}",
             blocks_purge=referrer.bytes > MAX_UNINDEXED_REFERRER_BYTES,
         )
+
+
+def _of_cascades(transaction: Transaction, inspection: Inspection) -> Iterator[Hazard]:
+    source = inspection.source
+    leaving = [r for r in inspection.references if r.key.cascades and not r.archived_by]
+    if not leaving:
+        return
+    problems = (
+        f"The foreign key {each.label} cascades from {each.table.label} into rows that are not "
+        "archived."
+        for each in leaving
+    )
+    fix = "Drop ON DELETE CASCADE."
+    if not any(each.referrer.unsupported for each in leaving):
+        fix = (
+            f"To archive those rows too, give sources.{source.name} this line in place of any "
+            f"`children` that it has: {_children_line(transaction, inspection)}"
+        )
+    yield Hazard(" ".join(problems), fix)
+
+
+def _children_line(transaction: Transaction, inspection: Inspection) -> str:
+    """The source's `children`, with every table that a cascade leads to.
+
+    It is in YAML's flow style, which can be pasted at any indentation, however it was wrapped.
+    """
+    source = inspection.source
+    whole = source.config.model_dump(mode="json", include={"children"}, exclude_defaults=True)
+    sections: dict[int, dict[str, Any]] = {}
+    for table in source.tables:
+        sections[table.oid] = whole
+        for name in filter(None, table.schema.path.split(".")):
+            sections[table.oid] = sections[table.oid]["children"][name]
+    parents = [read_relation(transaction, table.oid) for table in source.tables]
+    taken = inspection.archived_oids
+    for child in find_children(transaction, parents, taken, lambda each: each.key.cascades):
+        siblings = sections[child.parent.oid].setdefault("children", {})
+        names = {*siblings, *(column.name for column in child.parent.columns)}
+        section = {"table": name_in_config(transaction, child.relation), "join": child.key.join}
+        siblings[unused_name(child.relation.name.replace(".", "_"), names)] = section
+        sections[child.relation.oid] = section
+    flow = yaml.safe_dump(
+        whole["children"], default_flow_style=True, sort_keys=False, width=math.inf
+    )
+    return f"children: {flow.strip()}"

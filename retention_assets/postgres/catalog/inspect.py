@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-from psycopg.sql import SQL, Composable, Identifier
-
 from retention_assets.config import ChildConfig, Config, SourceConfig
 from retention_assets.errors import ConfigError
 from retention_assets.format.schema import Column, Definition, Money, TableSchema
@@ -23,8 +21,7 @@ from retention_assets.postgres.catalog.relations import (
     find_table,
     read_relation,
 )
-from retention_assets.postgres.catalog.types import TYPE_NAME_SETTINGS, Operator, Types
-from retention_assets.postgres.compose import compose
+from retention_assets.postgres.catalog.types import TYPE_NAME_SETTINGS, Types
 from retention_assets.postgres.database import Transaction, use_search_path
 from retention_assets.postgres.source import Source, Table, names_in
 from retention_assets.postgres.time_column import TimeColumn
@@ -152,7 +149,7 @@ def _table(
         partition_oids=relation.partition_oids,
         base_types={column.name: types.base_name(column.type_oid) for column in archived},
         shapes={column.name: types.shape(column.type_oid) for column in archived},
-        equals={column.name: _sql(types.equality(column.type_oid)) for column in archived},
+        equals={column.name: types.equality(column.type_oid).sql for column in archived},
         omitted=tuple(_column(column, types, money) for column in table.omitted),
         indexed=relation.searchable if position else relation.indexed,
         unique=relation.unique,
@@ -172,9 +169,3 @@ def _column(column: Attribute, types: Types, money: Money | None) -> Column:
         generated=column.generated,
         verbatim_xml=shape.holds("xml"),
     )
-
-
-def _sql(operator: Operator) -> Composable:
-    # An operator's name cannot be quoted. PostgreSQL allows only symbols in it.
-    schema, name = Identifier(operator.namespace), SQL(operator.name)
-    return compose("operator({schema}.{name})", schema=schema, name=name)

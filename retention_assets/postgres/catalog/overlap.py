@@ -20,13 +20,23 @@ where exists (select from {parent} twin where {twins}
   and exists (select from {child} c where {join}) limit 1"""
 
 
-def find_neighbours(transaction: Transaction, config: Config, name: str) -> list[str]:
+Archived = dict[str, list[tuple[str, set[int]]]]
+"""For each source, the name of each of its tables, with its oid and its partitions'."""
+
+
+def find_archived(transaction: Transaction, config: Config) -> Archived:
+    """Call it before anything replaces the role's own search path."""
+    return {name: _tables(transaction, config, name) for name in config.sources}
+
+
+def find_neighbours(config: Config, archived: Archived, name: str) -> list[str]:
     """The other sources on the same table. Each needs a `where`; any other sharing is refused."""
+    config.source(name)  # refuses a name that it does not know
     others = [other for other in config.sources if other != name]
-    own = _tables(transaction, config, name) if others else []
+    own = archived[name]
     neighbours = []
     for other in others:
-        theirs = _tables(transaction, config, other)
+        theirs = archived[other]
         shared = next((label for label, mine in own for _, oids in theirs if mine & oids), None)
         if shared is None:
             continue

@@ -79,7 +79,7 @@ where i.indrelid = any({partition_oids}::oid[]) and i.indisvalid"""
 
 # A key on or to a partitioned table is repeated for each partition. This takes the topmost.
 _FOREIGN_KEYS = """
-select k.conname as name, k.conrelid as referrer,
+select k.conname as name, k.conrelid as referrer, k.confrelid as referred,
        k.confdeltype = 'c' as cascades, k.confdeltype in ('n', 'd') as overwrites,
        array(select array[own.attname::text, theirs.attname::text]
              from unnest(k.conkey, k.confkey) with ordinality pair (own, theirs, place)
@@ -159,6 +159,8 @@ class ForeignKey:
     name: str
     referrer: int
     """The oid of the table that has the key."""
+    referred: int
+    """The oid of the table, or the partition, that it refers to."""
     join: dict[str, str]
     """Each of its columns, and the one that it refers to."""
     operators: dict[str, Operator]
@@ -221,7 +223,9 @@ def foreign_keys_to(transaction: Transaction, partition_oids: tuple[int, ...]) -
         pairs = zip(key.pairs, key.operators, strict=True)
         operators = {own: Operator(*operator) for (own, _), operator in pairs}
         found.append(
-            ForeignKey(key.name, key.referrer, join, operators, key.cascades, key.overwrites)
+            ForeignKey(
+                key.name, key.referrer, key.referred, join, operators, key.cascades, key.overwrites
+            )
         )
     return found
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from psycopg.sql import SQL
+from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.format.schema import Form, Money, UserType
 from retention_assets.postgres.compose import compose
@@ -64,6 +64,12 @@ select current_setting('lc_monetary') as locale, scale(1::money::numeric) as dig
 class Operator(NamedTuple):
     namespace: str
     name: str
+
+    @property
+    def sql(self) -> Composable:
+        # An operator's name cannot be quoted. PostgreSQL allows only symbols in it.
+        schema, name = Identifier(self.namespace), SQL(self.name)
+        return compose("operator({schema}.{name})", schema=schema, name=name)
 
 
 class Types:

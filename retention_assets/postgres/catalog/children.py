@@ -1,0 +1,73 @@
+"""Works out from foreign keys which tables belong under a source, and by which join."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from retention_assets.postgres.catalog.relations import (
+    ForeignKey,
+    Relation,
+    foreign_keys_to,
+    read_relation,
+)
+from retention_assets.postgres.compose import compose
+from retention_assets.postgres.database import Transaction
+
+
+@dataclass(frozen=True)
+class Child:
+    relation: Relation
+    parent: Relation
+    key: ForeignKey
+
+    @property
+    def doubts(self) -> tuple[bool, ...]:
+        """How badly this key says whose row it is. A row with a NULL in it would be nobody's."""
+        nullable = not all(self.relation.column(name).not_null for name in self.key.join)
+        identifies = set(self.key.join) <= set(self.relation.primary_key)
+        return not self.key.cascades, nullable, not identifies
+
+
+def find_children(
+    transaction: Transaction,
+    parents: Sequence[Relation],
+    taken: Collection[int],
+    follows: Callable[[Child], bool],
+) -> list[Child]:
+    """At any depth, each after its parent. A table is listed once, by its best and nearest key.
+
+    `taken` are the oids of the tables and partitions that have a place already.
+    """
+
+    def candidates(parent: Relation) -> Iterator[Child]:
+        for key in foreign_keys_to(transaction, parent.partition_oids):
+            child = Child(read_relation(transaction, key.referrer), parent, key)
+            if follows(child) and not child.relation.unsupported:
+                yield child
+
+    found, placed = [], set(taken)
+    waiting = [child for parent in parents for child in candidates(parent)]
+    while waiting := [each for each in waiting if placed.isdisjoint(each.relation.partition_oids)]:
+        best = min(waiting, key=lambda child: child.doubts)
+        found.append(best)
+        placed.update(best.relation.partition_oids)
+        waiting += candidates(best.relation)
+    return found
+
+
+def name_in_config(transaction: Transaction, relation: Relation) -> str:
+    """With its schema, unless that is public and no other schema has a table of that name."""
+    namesakes = transaction.value(
+        compose("select count(*) from pg_class where relname = {name}", name=relation.name)
+    )
+    bare = relation.namespace == "public" and namesakes == 1
+    return relation.name if bare else f"{relation.namespace}.{relation.name}"
+
+
+def unused_name(stem: str, taken: set[str]) -> str:
+    """A name for a source or a child, which is then taken."""
+    name, number = stem, 1
+    while name in taken:
+        number += 1
+        name = f"{stem}_{number}"
+    taken.add(name)
+    return name
