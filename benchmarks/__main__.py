@@ -2,28 +2,31 @@
 
 import argparse
 import tempfile
+import time
 from pathlib import Path
 
-from benchmarks import cases, conditions, reading
+from benchmarks import cases, conditions, purging, reading
 from benchmarks.rig import POSTGRES_SETTINGS, Rig
 from retention_assets.demo.postgres import throwaway_postgres
 from retention_assets.demo.processes import find_program
 from tests.support import fixtures, servers
 
-CASES = {
-    case.__name__: case
-    for case in (
-        *(cases.incident, cases.audit, cases.wide, cases.narrow, cases.uuid),
-        *(cases.export, cases.restore, cases.verify, cases.page),
-        *(reading.query, reading.query_year, reading.query_growth, reading.parquet),
-        *(conditions.webserver, conditions.growth, conditions.history, conditions.latency),
-        *(conditions.catch_up, conditions.writers),
-    )
-}
+# Those with a standby come early, since it copies every dataset that has been loaded.
+PURGING = (
+    *(purging.year, purging.incident, purging.standby, purging.partitions, purging.writers),
+    *(purging.uuid, purging.audit, purging.wide, purging.narrow),
+)
+OTHERS = (
+    *(cases.export, cases.restore, cases.verify, cases.page),
+    *(reading.query, reading.query_year, reading.query_growth, reading.parquet),
+    *(conditions.webserver, conditions.growth, conditions.history, conditions.latency),
+    conditions.idle,
+)
+CASES = {case.__name__: (case,) for case in PURGING + OTHERS} | {"all": PURGING + OTHERS}
 
 parser = argparse.ArgumentParser(usage=__doc__, epilog=f"Cases: {' '.join(CASES)}")
-parser.add_argument("cases", nargs="*", metavar="CASE", help="all, if none is named")
-parser.add_argument("--rounds", type=int, default=3, help="the median of these is reported")
+parser.add_argument("cases", nargs="*", metavar="CASE", help="by default, year to narrow")
+parser.add_argument("--rounds", type=int, default=1, help="the median of these is reported")
 parser.add_argument("--scale", type=float, default=1, help="of each case's full number of rows")
 arguments = parser.parse_args()
 if unknown := set(arguments.cases) - set(CASES):
@@ -33,6 +36,7 @@ if missing := [
 ]:
     parser.error(f"the benchmarks need {', '.join(missing)}; install them first")
 
+failed = []
 fixtures.pytest_configure()  # an environment that leads only to the throwaway servers
 with (
     throwaway_postgres(**POSTGRES_SETTINGS) as postgres,
@@ -40,7 +44,15 @@ with (
     tempfile.TemporaryDirectory() as folder,
 ):
     rig = Rig(postgres, s3, Path(folder), arguments.scale, arguments.rounds)
-    for name in arguments.cases or CASES:
-        print(f"{name}: {CASES[name].__doc__}", flush=True)
-        for line in CASES[name](rig):
-            print(f"    {line}", flush=True)
+    for case in [case for name in arguments.cases for case in CASES[name]] or PURGING:
+        began = time.monotonic()
+        print(f"{case.__name__}: {case.__doc__}", flush=True)
+        try:
+            for line in case(rig):
+                print(f"    {line}", flush=True)
+        except SystemExit as failure:  # the other cases are still worth their figures
+            print(f"    FAILED: {failure}", flush=True)
+            failed.append(case.__name__)
+        print(f"    ({time.monotonic() - began:.0f} s in all)", flush=True)
+if failed:
+    raise SystemExit(f"Failed: {', '.join(failed)}")

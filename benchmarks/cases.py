@@ -1,15 +1,13 @@
-"""The cases that set us against another way of doing the same work. Each yields its lines."""
+"""Exporting, restoring, verifying and paging, each against another way. Each yields its lines."""
 
 import sys
 from pathlib import Path
 
 from benchmarks import datasets, online_page
-from benchmarks.datasets import DAY, OF_DAY
-from benchmarks.rig import BUCKET, Copy, timed
+from benchmarks.costs import timed
+from benchmarks.datasets import DAY, INCIDENT_ROWS, MILLION, OF_DAY
+from benchmarks.rig import BUCKET
 from retention_assets.config import load_config
-
-INCIDENT_ROWS = 3_140_000
-MILLION = 1_000_000
 
 _S3_CAT = 'aws --endpoint-url "$ENDPOINT_URL" s3 cp --quiet "$OBJECT" -'
 _LOAD = r"""
@@ -23,42 +21,11 @@ psql "$DATABASE_URL" --no-psqlrc --quiet --set ON_ERROR_STOP=1 \
   --command 'alter table restored.tb_integration_log add primary key (id)'"""
 
 
-def versus(ours, baseline, name="the pipeline"):
+def versus(ours, baseline, name):
     return (
         f"{baseline.seconds / ours.seconds:.2f}x {name}: {ours.seconds:.1f} s against "
         f"{baseline.seconds:.1f} s, {ours.megabytes:.0f} MB resident"
     )
-
-
-def _against_pipeline(rig, dataset):
-    ours, baseline = rig.medians((dataset, Copy.ours), (dataset, Copy.pipeline))
-    yield versus(ours, baseline)
-    yield from ours.output.splitlines()
-
-
-def incident(rig):
-    """3.14M integration rows, 458 pending"""
-    return _against_pipeline(rig, datasets.integration(rig.rows(INCIDENT_ROWS)))
-
-
-def audit(rig):
-    """1M audit events with 2M resources"""
-    return _against_pipeline(rig, datasets.audit(rig.rows(MILLION)))
-
-
-def wide(rig):
-    """40,000 rows of 50 KB"""
-    return _against_pipeline(rig, datasets.wide(rig.rows(40_000)))
-
-
-def narrow(rig):
-    """10M rows of 5 integers"""
-    return _against_pipeline(rig, datasets.narrow(rig.rows(10 * MILLION)))
-
-
-def uuid(rig):
-    """3.14M integration rows with uuid keys and no time index"""
-    return _against_pipeline(rig, datasets.uuid_keys(rig.rows(INCIDENT_ROWS)))
 
 
 def export(rig):
@@ -68,9 +35,18 @@ def export(rig):
     def with_pandas(copy):
         script = Path(__file__).with_name("export_pandas.py")
         query = f"select * from tb_integration_log where {OF_DAY}"
-        return timed(sys.executable, script, copy.url, query, rig.folder / "pandas.jsonl.gz")
+        file = rig.folder / "pandas.jsonl.gz"
+        cost = timed(sys.executable, script, copy.url, query, file)
+        with file.open("rb") as stored:
+            copy.require_lines([stored])
+        return cost
 
-    costs = rig.medians((dataset, lambda copy: copy.on_the_day("archive")), (dataset, with_pandas))
+    def ours(copy):
+        cost = copy.on_the_day("archive")
+        copy.require_stored()
+        return cost
+
+    costs = rig.medians((dataset, ours), (dataset, with_pandas))
     yield versus(*costs, "pandas")
 
 
@@ -81,9 +57,7 @@ def _on_an_archive(rig, rows, ours, script):
     def archived(action):
         def trial(copy):
             copy.on_the_day("archive")
-            prefix = copy.prefix.removeprefix(f"s3://{BUCKET}/") + "/"
-            listing = rig.s3.client().list_objects_v2(Bucket=BUCKET, Prefix=prefix)["Contents"]
-            (key,) = (each["Key"] for each in listing if each["Key"].endswith(".gz"))
+            (key,) = copy.objects()
             return action(copy, f"s3://{BUCKET}/{key}")
 
         return dataset, trial
@@ -95,7 +69,7 @@ def restore(rig):
     """1M rows into a new table with its primary key"""
 
     def loaded(copy, cost):
-        copy.require_rows("restored.tb_integration_log", copy.dataset.rows)
+        copy.require(f"select count(*) = {copy.dataset.rows} from restored.tb_integration_log")
         return cost
 
     def ours(copy):

@@ -1,7 +1,7 @@
 """The data that the cases run on, and the baseline's SQL for each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 from retention_assets.days import day_end, day_start
@@ -12,6 +12,14 @@ DAY = date(2025, 8, 18)
 START, END = day_start(DAY, ZONE), day_end(DAY, ZONE)
 OF_DAY = f"created_at >= '{START}' and created_at < '{END}'"
 BATCH = 50_000
+INCIDENT_ROWS = 3_140_000
+MILLION = 1_000_000
+WRITER = "pgbench"
+"""The provider of the rows that are written during a case."""
+_LOADED = f"tb_integration_log where provider <> '{WRITER}'"
+_NO_LOG = "select not exists (select from log)"
+_NO_AUDIT = """not exists (select from tb_audit_event)
+               and not exists (select from tb_audit_event_resource)"""
 
 
 @dataclass(frozen=True)
@@ -20,10 +28,14 @@ class Dataset:
     load: Callable
     source: dict
     rows: int
-    left: int
-    """The rows of the source's table that stay after the day is purged."""
-    export: str
-    deletes: str
+    """The records to be archived."""
+    remains: str
+    """A query that is true if just the right rows are left after the purge."""
+    export: str = ""
+    deletes: str = ""
+    truncates: str = ""
+    base: "Dataset | None" = None
+    """`load` starts from a copy of this one."""
 
 
 def _batches(statement, rows, start=f"'{START}'::timestamptz", length="interval '1 day'"):
@@ -48,7 +60,8 @@ def integration(rows, pending=458, days=1):
         load,
         data.SOURCES["integration"],
         rows,
-        pending + rows * (days - 1),
+        f"""select count(*) = {pending + rows * (days - 1)}
+               and count(*) filter (where result = 'pending') = {pending * days} from {_LOADED}""",
         f"select row_to_json(t) from tb_integration_log t where {OF_DAY} order by created_at",
         _batches(delete, rows),
     )
@@ -67,15 +80,15 @@ def audit(rows):
         delete from tb_audit_event where created_at >= %L and created_at < %L returning id)
         delete from tb_audit_event_resource where audit_event_id = any(array(table gone))"""
     source = data.SOURCES["audit"]
-    return Dataset("audit", load, source, rows, 0, export, _batches(delete, rows))
+    return Dataset(
+        "audit", load, source, rows, f"select {_NO_AUDIT}", export, _batches(delete, rows)
+    )
 
 
-def uuid_keys(rows):
+def uuid_keys(base):
     """No index on the time. The baseline reads in physical order and deletes by page ranges."""
-    base = integration(rows)
 
     def load(connection):
-        base.load(connection)
         connection.execute("""drop index tb_integration_log_created_at_idx;
             alter table tb_integration_log alter id drop identity;
             alter table tb_integration_log alter id type uuid using gen_random_uuid()""")
@@ -85,7 +98,55 @@ def uuid_keys(rows):
         page, page + 3000)
         from generate_series(0, pg_relation_size('tb_integration_log') / 8192, 3000) page"""
     export = f"select row_to_json(t) from tb_integration_log t where {OF_DAY}"
-    return Dataset("uuid_keys", load, base.source, rows, base.left, export, deletes)
+    return replace(base, name="uuid_keys", load=load, export=export, deletes=deletes, base=base)
+
+
+def partitioned(base):
+    """A partition for the day, and others for the rows that are written now."""
+
+    def load(connection):
+        connection.execute(f"""
+            alter table tb_integration_log rename to plain;
+            create table tb_integration_log (like plain including defaults including identity)
+                partition by range (created_at);
+            create table the_day partition of tb_integration_log
+                for values from ('{START}') to ('{END}')""")
+        for n in range(-1, 3):
+            day = date.today() + timedelta(n)
+            connection.execute(f"""create table day_{n + 1} partition of tb_integration_log
+                for values from ('{day_start(day, ZONE)}') to ('{day_end(day, ZONE)}')""")
+        connection.execute(f"""
+            insert into tb_integration_log overriding system value table plain;
+            drop table plain;
+            alter table tb_integration_log alter id restart with {base.rows + 1},
+                add primary key (id, created_at);
+            create index on tb_integration_log (created_at)""")
+
+    truncates = """select $$begin;
+        lock table the_day;
+        create temporary table kept as select * from the_day where result = 'pending';
+        truncate the_day;
+        insert into the_day overriding system value table kept;
+        commit$$"""
+    source = base.source | {"truncate_partitions": True}
+    return replace(
+        base, name="partitioned", load=load, source=source, truncates=truncates, base=base
+    )
+
+
+def backlog(today, days):
+    """Small days of both example sources, up to yesterday. Gives the first of them too."""
+
+    def load(connection):
+        data.create_tables(connection)
+        for back in range(days, 0, -1):
+            data.add_integration_rows(connection, today - timedelta(back), ZONE, 200, pending=1)
+            data.add_audit_events(connection, today - timedelta(back), ZONE, 100)
+
+    remains = f"""select count(*) = {days} and bool_and(result = 'pending') and {_NO_AUDIT}
+                  from {_LOADED}"""
+    dataset = Dataset("backlog", load, data.SOURCES["integration"], days * 300, remains)
+    return dataset, today - timedelta(days)
 
 
 def wide(rows):
@@ -103,7 +164,7 @@ def wide(rows):
     export = f"select row_to_json(t) from log t where {OF_DAY} order by created_at"
     deletes = _batches("delete from log where created_at >= %L and created_at < %L", rows * 50)
     source = {"table": "log", "time_column": "created_at"}
-    return Dataset("wide", load, source, rows, 0, export, deletes)
+    return Dataset("wide", load, source, rows, _NO_LOG, export, deletes)
 
 
 def narrow(rows):
@@ -122,4 +183,4 @@ def narrow(rows):
     delete = "delete from log where at >= %L and at < %L"
     deletes = _batches(delete, rows, str(start), f"{length}::int8")
     source = {"table": "log", "time_column": "at", "time_unit": "ms"}
-    return Dataset("narrow", load, source, rows, 0, export, deletes)
+    return Dataset("narrow", load, source, rows, _NO_LOG, export, deletes)

@@ -7,9 +7,9 @@ from functools import partial
 from shutil import rmtree
 
 from benchmarks import datasets
-from benchmarks.cases import INCIDENT_ROWS, MILLION, versus
-from benchmarks.datasets import DAY
-from benchmarks.rig import timed
+from benchmarks.cases import versus
+from benchmarks.costs import timed
+from benchmarks.datasets import DAY, INCIDENT_ROWS, MILLION
 
 _QUESTION = """select provider, count(*) as calls, sum(duration_ms) as ms from {}
                where result = 'failure' group by all order by all"""
