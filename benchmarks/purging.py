@@ -88,6 +88,8 @@ def _with_a_standby(rig, dataset, script, name):
         f"    of the tables' size before, the WAL is {nightly.wal / nightly.size_before:.2%} "
         f"and {nightly.size_after / nightly.size_before:.2%} is left"
     )
+    if dataset.truncates and nightly.size_after > nightly.size_before / 2:
+        raise SystemExit(f"The partition was not truncated:\n{nightly.output}")
 
 
 def standby(rig):
