@@ -16,6 +16,7 @@ from retention_assets.postgres.catalog.leaves import Leaf, read_leaves
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import Database, Transaction, settings
 from retention_assets.postgres.records.snapshot import reading
+from retention_assets.proof.blocks import BlockProof
 from retention_assets.proof.gate import Verified
 from retention_assets.proof.truncate import NotTruncated, ctids_of, truncate
 
@@ -51,7 +52,8 @@ class Partitions:
         verified = self._verified
         leaves, staying = self._choose()
         emptied = {leaf.oid for leaf in leaves}
-        inside, outside = [], []
+        inside: list[BlockProof] = []
+        outside: list[BlockProof] = []
         for proof in verified.blocks:
             whole = not proof.difference and emptied.issuperset(proof.versions.final_by_partition)
             (inside if whole else outside).append(proof)
@@ -137,7 +139,8 @@ class Partitions:
         self, transaction: Transaction, roots: list[Leaf]
     ) -> tuple[dict[int, int], Composable]:
         """Each leaf's count of rows, and a condition that finds their pending ones quickly."""
-        source, rows, conditions = self._source, {}, [SQL("false")]
+        source, rows = self._source, {}
+        conditions: list[Composable] = [SQL("false")]
         names = {"time": source.time.sql, "final": source.final}
         for leaf in roots:
             alias = Identifier(source.root.schema.name)
