@@ -25,6 +25,11 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{minutes} min"
 
 
+def and_others(names: list[str], noun: str) -> str:
+    """Such as "log_1 and 2 other partitions"."""
+    return names[0] + (f" and {count(len(names) - 1, f'other {noun}')}" if names[1:] else "")
+
+
 def printable(text: str) -> str:
     """Spells out control characters, so that text cannot start a line or drive a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

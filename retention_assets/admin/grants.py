@@ -13,6 +13,7 @@ from retention_assets.errors import ConfigError, DatabaseError, Unavailable
 from retention_assets.ledger import installation
 from retention_assets.ledger.purges import users_statement
 from retention_assets.postgres.catalog.inspect import inspect_source
+from retention_assets.postgres.catalog.leaves import read_leaves
 from retention_assets.postgres.catalog.overlap import find_archived
 from retention_assets.postgres.catalog.references import Reference, find_references
 from retention_assets.postgres.catalog.relations import MAX_NAME_BYTES, schema_exists
@@ -88,6 +89,7 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
     reads: set[Need] = set()
     deletes: set[Need] = set()
     searched: set[str] = set()
+    truncates: list[Composable] = []
     sources = []
     references: list[Reference] = []
     for name in config.sources:
@@ -97,6 +99,8 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
             references += find_references(transaction, config, source, archived)
             reads |= _table_needs(source, "select") | _rule_needs(transaction, source)
             searched |= {each for each in source.search_path if schema_exists(transaction, each)}
+            if source.config.truncate_partitions:
+                truncates += _truncate_grants(transaction, source, Identifier(roles.purger))
         deletes |= _table_needs(source, "delete")
         sources.append(source)
     readable = _readable_columns(sources)
@@ -133,9 +137,29 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
         *part(roles.archiver, archiver, _ARCHIVER, reads | audit),
         *_reference_grants(references, Identifier(roles.archiver)),
         *part(roles.purger, "The purger, for database.purge_url.", _PURGER, reads | deletes),
+        *truncates,
         SQL("\ncommit;"),
     ]
     return joined(statements, ";\n").as_string()
+
+
+def _truncate_grants(
+    transaction: Transaction, source: Source, to: Composable
+) -> Iterator[Composable]:
+    """A leaf inherits no privileges. Those on its table are there for pg_partman to copy."""
+    for table in source.tables:
+        leaves = read_leaves(transaction, source, table.partition_oids)
+        if not leaves:
+            continue
+        # Pending rows are put back with INSERT, which takes all their columns.
+        what: Composable = SQL("select, insert" if source.config.final_when else "select")
+        if table.omitted:
+            readable = (*(column.name for column in table.schema.columns), *_SYSTEM_COLUMNS)
+            what = compose("select ({columns})", columns=joined(map(Identifier, readable)))
+        schemas = joined(map(Identifier, sorted({leaf.namespace for leaf in leaves})))
+        yield compose("grant usage on schema {s} to {to}", s=schemas, to=to)
+        on = joined([table.sql, *(leaf.sql for leaf in leaves)], ",\n    ")
+        yield compose("grant truncate, {what} on {on} to {to}", what=what, on=on, to=to)
 
 
 def _reference_grants(references: list[Reference], to: Composable) -> Iterator[Composable]:

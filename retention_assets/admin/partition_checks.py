@@ -12,7 +12,7 @@ from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database
 from retention_assets.postgres.source import Source
 from retention_assets.run.services import Services
-from retention_assets.words import count
+from retention_assets.words import and_others, count
 
 _PARTMAN_CONFIGS = """
 select n.nspname as namespace,
@@ -33,12 +33,10 @@ from {config} where retention is not null and parent_table in (
 
 def examine_partitions(services: Services, source: Source, has_purger: bool) -> Iterator[Finding]:
     subject = f"{source.name}: partitions"
-    partitioned = len(source.root.partition_oids) > 1
     if not source.config.truncate_partitions:
-        if partitioned:
-            setting = f"sources.{source.name}.truncate_partitions"
-            yield Finding(subject, f"purged by DELETE. {setting} would give their disk space back")
-    elif not partitioned:
+        setting = f"sources.{source.name}.truncate_partitions"
+        yield Finding(subject, f"purged by DELETE. {setting} would give their disk space back")
+    elif len(source.root.partition_oids) == 1:
         yield advice(
             subject,
             f"truncate_partitions is set, but {source.root.label} has no partitions, so its rows "
@@ -59,16 +57,13 @@ def _obstacles(purger: Database, source: Source, subject: str) -> Iterator[Findi
         elif leaf.obstacle_to_putting_back and source.config.final_when:
             refused[f" if rows are pending: {leaf.obstacle_to_putting_back}"].append(leaf.name)
     for reason, names in refused.items():
-        others = f" and {count(len(names) - 1, 'other partition')}" if names[1:] else ""
-        yield advice(subject, f"{names[0]}{others} will go by DELETE{reason}.")
+        yield advice(subject, f"{and_others(names, 'partition')} will go by DELETE{reason}.")
     if not refused:
         yield Finding(subject, f"{count(len(leaves), 'partition')} can be truncated")
 
 
 def _partman(services: Services, source: Source) -> Iterator[Finding]:
     oids, subject = _oids(source), f"{source.name}: pg_partman"
-    if len(oids) == len(source.tables):
-        return
     # A day is purged at the earliest on the day that it is due.
     yesterday = services.yesterday()
     kept = services.policy.due_on(source.name, yesterday) - yesterday

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from psycopg.sql import SQL, Composable
 
@@ -12,6 +13,7 @@ from retention_assets.admin.findings import (
     findings_of,
     problem,
 )
+from retention_assets.admin.partition_checks import examine_partitions
 from retention_assets.errors import RetentionError
 from retention_assets.format.lines import NO_LINES
 from retention_assets.ledger import holds, purges
@@ -56,6 +58,9 @@ def examine_source(
     if has_purger:
         purger = services.purgers[name]
         yield from run("purger", lambda: purger.require_may_delete(inspection), "may delete")
+    partitions = partial(examine_partitions, services, inspection.source, has_purger)
+    if inspection.source.config.truncate_partitions or len(tables[0].partition_oids) > 1:
+        yield from run("partitions", partitions, "")
     if has_ledger:
         yield from run("archiver's ledger", checks.archivers_ledger, "may write it")
     if has_ledger and has_purger:

@@ -191,6 +191,8 @@ def _source(draft: Draft, start: date, yesterday: date) -> Iterator[str]:
         yield f"start_date: {own}"
     yield from _key(draft.tree)
     yield from _rules(draft.rules)
+    if len(draft.tree.relation.partition_oids) > 1:
+        yield "# truncate_partitions: true  # empties whole partitions, which gives the disk back"
     yield from _secrets(draft.tree)
     yield from _children(draft.tree)
 

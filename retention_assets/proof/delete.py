@@ -105,23 +105,23 @@ def plan_delete(transaction: Transaction, inspection: Inspection) -> None:
     transaction.raw(compose("explain {it}", it=statement))
 
 
-def guard(day: LeasedDay) -> Composable:
+def guard(days: Sequence[LeasedDay]) -> Composable:
     """The query that each transaction which removes rows has `require_guard` look at."""
     return compose(
         "select {ours}, {held}, {signature}",
-        ours=day.lease.fence,
-        held=holds.is_held(day.ledger, day.date),
-        signature=signature_of(day.source),
+        ours=all_of(day.lease.fence for day in days),
+        held=joined((holds.is_held(day.ledger, day.date) for day in days), " or "),
+        signature=signature_of(days[0].source),
     )
 
 
-def require_guard(day: LeasedDay, state: PGresult) -> None:
-    """The lease is still ours, the day is not on hold, and the tables are as they were proven."""
+def require_guard(inspection: Inspection, state: PGresult) -> None:
+    """The leases are still ours, no day is on hold, and the tables are as they were proven."""
     ours, held, signature = (state.get_value(0, column) or b"" for column in range(3))
     require_lease(ours == b"t")
     if held == b"t":
         raise Held
-    day.inspection.require_current(signature.decode())
+    inspection.require_current(signature.decode())
 
 
 def _delete(
@@ -138,30 +138,20 @@ def _delete(
         source.lock("row exclusive"),
         SQL("set constraints all immediate"),  # so that no trigger runs after we have counted
     ]
-    guard = compose(
-        "select {ours}, {held}, {signature}",
-        ours=all_of(day.lease.fence for day in leased),
-        held=joined((holds.is_held(ledger, day.date) for day in leased), " or "),
-        signature=signature_of(source),
-    )
     overwritable = [r for r in inspection.references if r.keeps and r.key.overwrites]
     oids = list({oid for each in overwritable for oid in each.referrer.partition_oids})
     updated = compose(_UPDATED_SO_FAR, oids=oids)
     with purger.transaction("delete", opening) as transaction:
         statements, shares = prove(transaction)
         state, updated_before, before, *returned, after, updated_after = transaction.raw(
-            guard,
+            guard(leased),
             updated,
             _DELETED_SO_FAR,
             *(_statement(reader, source, condition) for condition, _ in statements),
             _DELETED_SO_FAR,
             updated,
         )
-        ours, held, signature = (state.get_value(0, column) or b"" for column in range(3))
-        require_lease(ours == b"t")
-        if held == b"t":
-            raise Held
-        inspection.require_current(signature.decode())
+        require_guard(inspection, state)
         for (_, versions), result in zip(statements, returned, strict=True):
             if reader.parse(result.get_value(0, 0)).final != versions.final:
                 raise OtherVersions

@@ -79,10 +79,10 @@ def ctids_of(transaction: Transaction, source: Source, records: Composable) -> d
     return dict(transaction.rows(joined([queries, select], "\n")))
 
 
-def truncate(verified: Verified, purger: Database, leaves: list[Leaf], staying: Composable) -> None:
+def truncate(verified: Verified, purger: Database, leaves: list[Leaf], staying: Composable) -> int:
     """Removes the rows of `verified.blocks`, and keeps the records that meet `staying`.
 
-    Raises `LockedOut` if it is worth another try, and otherwise `NotTruncated`.
+    Gives the bytes freed. Raises `LockedOut` if another try may work, and else `NotTruncated`.
     """
     day = verified.day
     names = joined(compose("only {leaf}", leaf=leaf.sql) for leaf in leaves)
@@ -96,18 +96,19 @@ def truncate(verified: Verified, purger: Database, leaves: list[Leaf], staying: 
     may_have_committed = False
     try:
         with purger.transaction("delete", opening) as transaction:
-            require_guard(day, *transaction.raw(guard(day)))
+            require_guard(day.inspection, *transaction.raw(guard([day])))
             if read_leaves(transaction, day.source, (leaf.oid for leaf in leaves)) != leaves:
                 raise NotTruncated("its definition changed during the purge")
             transaction.prepend(*BLOCK_SETTINGS)
             job = _Truncation(verified, purger, leaves, ctids_of(transaction, day.source, staying))
             job.prove(transaction)
-            job.empty(transaction, names)
+            freed = job.empty(transaction, names)
             may_have_committed = True
     except DatabaseError as error:
         if may_have_committed or isinstance(error, LockedOut):
             raise
         raise NotTruncated(f"the attempt was rolled back ({error})") from None
+    return freed
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class _Truncation:
         if any(balance.values()):
             raise NotTruncated("it has other rows, which stay")
 
-    def empty(self, transaction: Transaction, names: Composable) -> None:
+    def empty(self, transaction: Transaction, names: Composable) -> int:
         day = self.verified.day
         kept = [(leaf, ctids) for leaf in self.leaves if (ctids := self.staying.get(leaf.oid))]
         copies = []
@@ -153,7 +154,7 @@ class _Truncation:
             before = _copy_out(transaction, leaf, SQL("*"), which)
             copies.append((leaf, columns, _copy_out(transaction, leaf, columns, which), before))
 
-        freed = self._bytes(transaction)
+        size = self._bytes(transaction)
         # Never CASCADE, which would empty the tables that refer to these.
         transaction.raw(compose("truncate {leaves} restrict", leaves=names))
         for leaf, columns, lines, before in copies:
@@ -162,7 +163,7 @@ class _Truncation:
                 copy.write(b"".join(lines))
             if sorted(_copy_out(transaction, leaf, SQL("*"), SQL("true"))) != sorted(before):
                 raise NotTruncated("its pending rows would not come back with the same values")
-        freed -= self._bytes(transaction)
+        freed = max(0, size - self._bytes(transaction))
 
         counts = {
             table.label: sum(
@@ -173,6 +174,7 @@ class _Truncation:
         lines_purged = LineSet.union(proof.block.unpurged for proof in self.verified.blocks)
         key = self.verified.entry.manifest_key or ""
         transaction.raw(checkpoint(day.ledger, day.date, key, 0, lines_purged, counts, freed))
+        return freed
 
     def _proven(self, proof: BlockProof) -> Mapping[int, int]:
         day, root = self.verified.day, self.verified.day.source.root

@@ -19,6 +19,9 @@ from retention_assets.postgres.records.snapshot import reading
 from retention_assets.proof.blocks import BlockProof
 from retention_assets.proof.gate import Verified
 from retention_assets.proof.truncate import NotTruncated, ctids_of, truncate
+from retention_assets.purge.batches import Batches
+from retention_assets.purge.pace import Pace
+from retention_assets.purge.plan import Referred
 
 MAX_STAYING_ROWS = 10_000
 
@@ -42,37 +45,44 @@ _HAS_LATER_DAYS = "it also has later days, and is truncated with the last of the
 class Partitions:
     """The partitions that hold a day's proven rows."""
 
-    def __init__(self, verified: Verified, purger: Database) -> None:
+    def __init__(self, verified: Verified, purger: Database, pace: Pace) -> None:
+        self.freed_bytes = 0
         self.not_truncated: dict[str, str] = {}
-        self._verified, self._purger = verified, purger
+        self._verified, self._purger, self._pace = verified, purger, pace
         self._day, self._source = verified.day, verified.day.source
+        self._referred: Counter[str] = Counter()
 
-    def purge(self, delete: Callable[[Verified], bool]) -> bool:
-        """`delete` removes blocks row by row. Both give False if the time budget ran out."""
-        verified = self._verified
+    def purge(self) -> Referred | None:
+        """Gives what stays because it is referred to, or None if the time budget ran out first."""
         leaves, staying = self._choose()
         emptied = {leaf.oid for leaf in leaves}
         inside: list[BlockProof] = []
         outside: list[BlockProof] = []
-        for proof in verified.blocks:
+        for proof in self._verified.blocks:
             whole = not proof.difference and emptied.issuperset(proof.versions.final_by_partition)
             (inside if whole else outside).append(proof)
-        if not delete(replace(verified, blocks=tuple(outside))):
-            return False
-        rest = replace(verified, blocks=tuple(inside))
-        if leaves and not self._truncate(rest, leaves, staying) and inside:
-            if not delete(rest):
-                return False
+        if not self._delete(outside) or (leaves and not self._pace.admit(0)):
+            return None
+        if leaves and not self._truncate(inside, leaves, staying) and inside:
+            if not self._delete(inside):
+                return None
             # The disk space can still come back, and now there is less to check under the lock.
-            self._truncate(replace(verified, blocks=()), leaves, staying)
-        return True
+            self._truncate([], leaves, staying)
+        return {self._day.date: dict(self._referred)}
 
-    def _truncate(self, verified: Verified, leaves: list[Leaf], staying: Composable) -> bool:
+    def _delete(self, blocks: list[BlockProof]) -> bool:
+        some = replace(self._verified, blocks=tuple(blocks))
+        referred = Batches([some], self._purger, self._pace).delete_all()
+        self._referred.update((referred or {}).get(self._day.date, {}))
+        return referred is not None
+
+    def _truncate(self, blocks: list[BlockProof], leaves: list[Leaf], staying: Composable) -> bool:
+        verified = replace(self._verified, blocks=tuple(blocks))
         deadline = time.monotonic() + self._day.config.limits.lock_timeout
         while True:
             began = time.monotonic()
             try:
-                truncate(verified, self._purger, leaves, staying)
+                self.freed_bytes += truncate(verified, self._purger, leaves, staying)
             except NotTruncated as refusal:
                 reason = str(refusal)
             except LockedOut:

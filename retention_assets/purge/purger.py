@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
 
@@ -19,9 +20,18 @@ from retention_assets.proof.delete import Held, LinesChanged, plan_delete
 from retention_assets.proof.gate import CheckFailed, Verified
 from retention_assets.purge.batches import Batches
 from retention_assets.purge.pace import Pace
+from retention_assets.purge.partitions import Partitions
 from retention_assets.store.base import Store
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Removed:
+    rows: dict[str, int]
+    """Each table's, since the day's last completed purge."""
+    freed_bytes: int = 0
+    not_truncated: dict[str, str] = field(default_factory=dict)
 
 
 class Purger:
@@ -32,16 +42,14 @@ class Purger:
         self._config, self._ledger, self._database = config, ledger, database
         self._cleared: Inspection | None = None
 
-    def purge(self, verified: Verified) -> dict[str, int] | Literal["held", "paused"]:
-        """Each table's rows that went since the day's last completed purge, or why it stopped."""
+    def purge(self, verified: Verified) -> Removed | Literal["held", "paused"]:
+        """What went, or why the purge stopped."""
         if verified.entry.state == "purged" and not verified.blocks:
-            return {}
+            return Removed({})
         deleted = self.purge_together([verified])
         return deleted if isinstance(deleted, str) else deleted[0]
 
-    def purge_together(
-        self, days: Sequence[Verified]
-    ) -> list[dict[str, int]] | Literal["held", "paused"]:
+    def purge_together(self, days: Sequence[Verified]) -> list[Removed] | Literal["held", "paused"]:
         """For days whose records refer to each other."""
         for verified in days:
             day = verified.day
@@ -49,8 +57,13 @@ class Purger:
             self.require_lasting(day.archive.store, verified.revision.key)
             # Applications must stop trusting this day before its first row goes.
             day.lease.write(*self._ledger.purge_began(day.date, day.end))
+        partitions = Partitions(days[0], self._database, self.pace)
         try:
-            referred = Batches(days, self._database, self.pace).delete_all()
+            # Days go together only because of a foreign key, which rules out TRUNCATE.
+            if len(days) == 1 and days[0].day.source.config.truncate_partitions:
+                referred = partitions.purge()
+            else:
+                referred = Batches(days, self._database, self.pace).delete_all()
         except Held:
             return "held"
         except Damage as damage:
@@ -62,7 +75,7 @@ class Purger:
             raise CheckFailed(day.period, {"online_sha256": mismatch}) from None
         if referred is None:
             return "paused"
-        return [self._complete(each, referred.get(each.day.date, {})) for each in days]
+        return [self._complete(each, referred.get(each.day.date, {}), partitions) for each in days]
 
     def require_clear(self, inspection: Inspection, day: date) -> None:
         """Refuses what would go wrong in the middle of a purge, before the boundary has moved."""
@@ -98,7 +111,9 @@ class Purger:
                     "rule, or set store.accept_expiry if the archive is meant to expire."
                 )
 
-    def _complete(self, verified: Verified, referred: dict[str, int]) -> dict[str, int]:
+    def _complete(
+        self, verified: Verified, referred: dict[str, int], partitions: Partitions
+    ) -> Removed:
         """The event and the state commit together, so a purge has exactly one event."""
         day, ledger = verified.day, self._ledger
         deleted = purges.unreported(ledger, day.date)
@@ -120,4 +135,4 @@ class Purger:
             purges.checkpoints_reported(ledger, day.date),
             ledger.purge_completed(day.date, day.clock(), referred),
         )
-        return deleted.rows
+        return Removed(deleted.rows, partitions.freed_bytes, partitions.not_truncated)

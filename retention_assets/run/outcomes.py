@@ -10,6 +10,7 @@ from retention_assets.errors import Mismatch, RetentionError
 from retention_assets.format.manifest import Manifest
 from retention_assets.ledger.days import Entry, Step
 from retention_assets.proof.gate import Check, CheckFailed
+from retention_assets.purge.purger import Removed
 from retention_assets.store.lake import Copied
 from retention_assets.words import count
 
@@ -60,26 +61,28 @@ class Purged:
     referred: dict[str, int]
     """The final records that stay online, by the foreign key that still refers to them."""
     seconds: float
-
-    @classmethod
-    def of(cls, entry: Entry, deleted: dict[str, int], seconds: float) -> "Purged":
-        return cls(
-            entry.source,
-            entry.archive_date,
-            entry.revision,
-            deleted,
-            records=entry.purged_count,
-            pending=entry.pending_count,
-            referred=entry.referred,
-            seconds=seconds,
-        )
-
     freed_bytes: int = 0
     """What TRUNCATE gave back in this run. A DELETE frees nothing until VACUUM."""
     day_freed_bytes: int = 0
     """The same, over all of the day's purges."""
     not_truncated: dict[str, str] = field(default_factory=dict)
     """With `truncate_partitions`, each table or partition whose rows went by DELETE, and why."""
+
+    @classmethod
+    def of(cls, entry: Entry, removed: Removed, seconds: float) -> "Purged":
+        return cls(
+            entry.source,
+            entry.archive_date,
+            entry.revision,
+            removed.rows,
+            records=entry.purged_count,
+            pending=entry.pending_count,
+            referred=entry.referred,
+            seconds=seconds,
+            freed_bytes=removed.freed_bytes,
+            day_freed_bytes=entry.freed_bytes,
+            not_truncated=removed.not_truncated,
+        )
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from retention_assets.run.outcomes import (
     describe_referred,
 )
 from retention_assets.store.lake import Copied
-from retention_assets.words import count, duration, printable, size
+from retention_assets.words import and_others, count, duration, printable, size
 
 _CAUSES_SHOWN = 5
 
@@ -104,6 +104,7 @@ class _OfSource:
         self._proven: set[date] = set()
         self._deleted_days: set[date] = set()
         """Those whose purge gave no space back."""
+        self._not_truncated: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._child_rows = self._vanished = 0
         self._pending: dict[date, int] = {}
         self._referred: dict[date, dict[str, int]] = {}
@@ -133,13 +134,14 @@ class _OfSource:
 
     def _add_purge(self, purged: Purged) -> None:
         records, *children = purged.deleted.values() or [0]
-        freed = 0
-        self.purged.add(purged.day, records, freed)
+        self.purged.add(purged.day, records, purged.freed_bytes)
+        for partition, reason in purged.not_truncated.items():
+            self._not_truncated[reason][partition] = None
         self._child_rows += sum(children)
         self._pending[purged.day] = purged.pending
         self._referred[purged.day] = purged.referred
         self._waiting.pop(purged.day, None)
-        if records and not freed:
+        if records and not purged.freed_bytes:
             self._deleted_days.add(purged.day)
 
     def lines(self) -> Iterator[str]:
@@ -175,6 +177,9 @@ class _OfSource:
             children = f" and {count(self._child_rows, 'child row')}" if self._child_rows else ""
             freed = f", {size(self.purged.bytes)} freed" if self.purged.bytes else ""
             yield f"Purged {self.purged}{children}{freed}."
+        for reason, partitions in list(self._not_truncated.items())[:_CAUSES_SHOWN]:
+            which = and_others(list(partitions), "partition")
+            yield printable(f"Rows of {which} went by DELETE: {reason}.")
         if self._deleted_days:
             yield "DELETE frees no disk space. After VACUUM, the table reuses it for new rows."
         if self._copied:

@@ -14,8 +14,9 @@ _OURS = """select pg_terminate_backend(pid) from (
 
 
 class Faults:
-    def __init__(self, site, relay, proxy, random):
+    def __init__(self, site, relay, proxy, random, replication=None):
         self.counts = Counter()
+        self._replication = replication
         self._site, self._relay, self._proxy, self._random = site, relay, proxy, random
         self._workers = []
 
@@ -33,6 +34,7 @@ class Faults:
     def strike(self):
         time.sleep(self._random.uniform(0, 0.5))
         faults = (self.kill, self.freeze, self.cut, self.terminate, self.store, self.store)
+        faults += (self.lag, self.conflict) if self._replication else ()
         fault = self._random.choice(faults)
         fault()
         self.counts[fault.__name__] += 1
@@ -55,6 +57,14 @@ class Faults:
 
     def terminate(self):
         self._site.sql(_OURS, self._random.random())
+
+    def lag(self):
+        self._replication.pause()
+        time.sleep(self._random.choice((0.2, 1.5)))
+        self._replication.resume()
+
+    def conflict(self):
+        self._replication.cancel_readers()
 
     def store(self):
         act, on = self._random.choice(

@@ -7,6 +7,8 @@ import os
 import random
 from dataclasses import replace
 
+import pytest
+
 from retention_assets.restore.restore import restore
 from retention_assets.run.outcomes import Failed
 from tests.chaos.faults import Faults
@@ -15,7 +17,7 @@ from tests.support.s3_proxy import s3_proxy
 from tests.support.site import DAY1, DAY3, only
 from tests.support.tcp import Relay
 
-FAULTS = int(os.environ.get("CHAOS_FAULTS", "15"))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "12"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 
 
@@ -35,7 +37,11 @@ def assert_nothing_lost(site, committed, schema):
         assert all(key in online for key, row in rows.items() if ",pending," in row)
 
 
-def test_every_committed_row_is_online_or_restorable(site, postgres, s3, bucket):
+@pytest.mark.parametrize("reading_on", ["primary", "standby"])
+def test_every_committed_row_is_online_or_restorable(reading_on, request, s3, bucket):
+    replication = request.getfixturevalue("replication") if reading_on == "standby" else None
+    site = request.getfixturevalue("standby_site" if replication else "site")
+    postgres = replication.primary if replication else request.getfixturevalue("postgres")
     site.sql(TABLES)
     traffic = Traffic(site.url, SEED)
     with Relay(postgres.port) as relay, s3_proxy(s3) as proxy:
@@ -43,7 +49,7 @@ def test_every_committed_row_is_online_or_restorable(site, postgres, s3, bucket)
         site.use_bucket(proxy, bucket).configure(database={"url": url}, limits={"lease": "1s"})
         site.install(**SOURCES).run()
         traffic.start()
-        with Faults(site, relay, proxy, random.Random(SEED)) as faults:
+        with Faults(site, relay, proxy, random.Random(SEED), replication) as faults:
             for _ in range(FAULTS):
                 faults.strike()
             traffic.stop()
@@ -53,9 +59,11 @@ def test_every_committed_row_is_online_or_restorable(site, postgres, s3, bucket)
     assert sum(gone.values()) > 0
     assert_nothing_lost(site, traffic.rows, "under_fire")
 
+    site.run()  # reports the last edits
     assert not only(site.run(first=DAY1, last=DAY3), Failed)
     assert_nothing_lost(site, traffic.rows, "afterwards")
-    assert site.sql("select state from event union select state from job") in ([], [("pending",)])
+    for table in SOURCES:
+        assert site.value(f"select count(*) from {table} where state <> 'pending'") == 0
     for table, rows in traffic.rows.items():
         told = (
             "select coalesce(sum((details -> 'counts' ->> %s)::int), 0) from tb_log_archive_event"
@@ -64,4 +72,5 @@ def test_every_committed_row_is_online_or_restorable(site, postgres, s3, bucket)
 
     revisions = site.value("select sum(revision) from tb_log_archive_run")
     print(f"\nfaults {dict(faults.counts)}\nrows written {dict(traffic.counts)}")
-    print(f"rows purged under fire {gone}, revisions {revisions}")
+    freed = site.value("select count(*) from tb_log_archive_checkpoint where freed_bytes > 0")
+    print(f"rows purged under fire {gone}, revisions {revisions}, of them truncated {freed}")

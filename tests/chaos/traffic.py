@@ -8,7 +8,7 @@ import psycopg
 
 from tests.support.site import DAY1, DAY2, DAY3, at
 
-TABLES = """
+TABLES = f"""
 create table event (id bigint generated always as identity primary key, at timestamptz not null,
                     state text not null, value int not null);
 create index on event (at);
@@ -16,7 +16,12 @@ create table item (id bigint generated always as identity primary key,
                    event_id bigint not null references event on delete cascade, value int not null);
 create index on item (event_id);
 create table job (id uuid primary key default gen_random_uuid(), at timestamptz not null,
-                  state text not null, value int not null)"""
+                  state text not null, value int not null);
+create table metric (id bigserial, at timestamptz not null, state text, value int)
+    partition by range (at);
+create table one_day partition of metric for values from (minvalue) to ('{at(DAY2, 0)}');
+create table two_days partition of metric for values from ('{at(DAY2, 0)}') to ('{at(DAY3, 24)}');
+create index on metric (at)"""
 
 _RULE = {"time_column": "at", "final_when": "state = 'done'"}
 SOURCES = {
@@ -25,7 +30,8 @@ SOURCES = {
         "children": {"items": {"table": "item", "join": {"event_id": "id"}}},
         **_RULE,
     },
-    "job": {"table": "job", **_RULE},
+    "job": {"table": "job", "rows_may_change": True, **_RULE},
+    "metric": {"table": "metric", "rows_may_change": True, "truncate_partitions": True, **_RULE},
 }
 
 _INSERT = """insert into {table} as t (at, state, value)
@@ -40,7 +46,7 @@ def _some(table, which="true", rows=1):
 
 
 def _writes():
-    for table in ("event", "job"):
+    for table in SOURCES:
         yield "insert", table, _INSERT.format(table=table)
         yield "update", table, f"update {table} t set value = %(value)s where id in {_some(table)}"
         pending = _some(table, "state = 'pending'", 3)
@@ -54,7 +60,7 @@ def _writes():
 class Traffic(threading.Thread):
     def __init__(self, url, seed):
         super().__init__(daemon=True)
-        self.rows = {"event": {}, "item": {}, "job": {}}
+        self.rows = {table: {} for table in (*SOURCES, "item")}
         self.counts = Counter()
         self._url = url
         self._random = random.Random(seed)
