@@ -9,7 +9,6 @@ from retention_assets.format.manifest import Manifest, Revision, extents_of, sha
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.purges import checkpoint, checkpoints_reported
 from retention_assets.ledger.sources import Identity, moved_after
-from retention_assets.postgres.records.survey import count_days
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import unknown_revision
 from retention_assets.words import count
@@ -82,7 +81,7 @@ def _adopt(day: LeasedDay, entry: Entry, revision: Revision) -> None:
     ledger, final = day.ledger, revision.manifest.final_lines
     statements = [ledger.adopted(entry, revision)]
     with day.snapshot() as snapshot:
-        online = count_days(snapshot.transaction, day.source, [day.date], children=False)[day.date]
+        online = day.count_online(snapshot, children=False)
     if final and not online.final[0]:
         statements += [
             *ledger.purge_began(day.date, day.end),

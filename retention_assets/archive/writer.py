@@ -2,18 +2,22 @@
 
 import hashlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
+
+from psycopg.sql import Composable
 
 from retention_assets.errors import DatabaseError, Refused
 from retention_assets.format.manifest import Block, sha256
 from retention_assets.format.members import deflate, inflate
 from retention_assets.parallel import CORES, in_order
+from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.failures import TOO_LARGE
 from retention_assets.postgres.records.ctids import locate
+from retention_assets.postgres.records.cutting import adjoin, cut_by_count, cut_by_size, thinned
 from retention_assets.postgres.records.snapshot import Snapshot, warm_heaps
-from retention_assets.postgres.records.spans import Span, cut
+from retention_assets.postgres.records.spans import Bound, Span
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.rows import Rendering
 
@@ -28,14 +32,19 @@ _BYTES_SLACK = 3
 @dataclass(frozen=True)
 class _Rendered:
     span: Span
+    records: int
+    size: int
     rendering: Rendering
 
 
 @dataclass(frozen=True)
 class _Oversize:
     span: Span
-    rows: int
-    """How many of its records would make a block."""
+    records: int
+    size: int
+    """Of that many records."""
+    counted: bool
+    """False if the span may have more."""
 
 
 class ObjectWriter:
@@ -52,7 +61,7 @@ class ObjectWriter:
         """With the bounds of `cut_like`, blocks whose rows are unchanged keep their SHA-256."""
         # Two pools, so that no connection stands idle while its block is compressed.
         with (
-            closing(self._render_all(*self._spans(cut_like))) as rendered,
+            closing(self._render_day(cut_like)) as rendered,
             closing(in_order(_pack, rendered, CORES, ahead=0)) as packed,
         ):
             for rendering, block, member in packed:
@@ -64,60 +73,86 @@ class ObjectWriter:
                 self._day.report("archive", self.records)
                 yield member
 
-    def _spans(self, cut_like: Sequence[Block]) -> tuple[Iterable[Span], int]:
-        """The spans, and about how many records each has."""
-        day, snapshot, whole = self._day, self._snapshot, Span(self._day.date)
+    def _render_day(self, cut_like: Sequence[Block]) -> Generator[_Rendered, None, None]:
+        day, snapshot = self._day, self._snapshot
+        whole = day.whole(snapshot)
         if len(cut_like) > 1:
-            return locate(snapshot, map(day.span, cut_like)), max(b.records for b in cut_like)
-        with snapshot.worker() as transaction:
-            records, size = day.rows.measure(
-                transaction, whole.condition(day.source), _MEASURED_ROWS
-            )
-        rows = self._rows_per_block(records, size)
-        if records < min(_MEASURED_ROWS, rows):
-            return [whole], rows
-        return locate(
-            snapshot, cut(snapshot.transaction, day.source, whole, rows, by_key=False)
-        ), rows
+            rows = max(block.records for block in cut_like)
+            yield from self._render_all(locate(snapshot, whole, map(day.span, cut_like)), rows)
+            return
+        sizes = sorted(size for _, size in self._sizes(thinned(whole)[0], _MEASURED_ROWS))
+        if len(sizes) < _MEASURED_ROWS:
+            rows = self._rows_per_block(len(sizes), sum(sizes))
+        else:  # one large record says little of the others
+            rows = self._rows_per_block(len(sizes) - 1, sum(sizes[:-1]))
+        if len(sizes) < min(_MEASURED_ROWS, rows):
+            yield from self._render_all([whole], rows)
+        else:
+            yield from self._cut_and_render(whole, rows, by_key=False)
 
     def _rows_per_block(self, records: int, size: int) -> int:
         fitting = BLOCK_BYTES * max(records, 1) // max(size, 1)
         return max(1, min(self._day.config.limits.batch_rows, fitting))
 
-    def _render_all(self, spans: Iterable[Span], rows: int) -> Generator[_Rendered, None, None]:
-        day, snapshot = self._day, self._snapshot
-        results = in_order(partial(self._render, rows), spans, day.config.limits.workers)
+    def _cut_and_render(self, span: Span, rows: int, *, by_key: bool) -> Iterator[_Rendered]:
+        snapshot = self._snapshot
+        parts = cut_by_count(snapshot.transaction, self._day.source, span, rows, by_key=by_key)
+        return self._render_all(locate(snapshot, span, parts), rows, join=True)
+
+    def _render_all(
+        self, spans: Iterable[Span], rows: int, *, join: bool = False
+    ) -> Iterator[_Rendered]:
+        """Each span has about `rows` records. With `join`, several make a block if they fit."""
+        day, snapshot, together = self._day, self._snapshot, 1
+
+        def blocks() -> Iterator[tuple[Span, int]]:
+            unread = iter(spans)
+            while some := list(islice(unread, together)):
+                yield from ((span, rows * count) for span, count in adjoin(day.source, some))
+
+        results = in_order(lambda block: self._render(*block), blocks(), day.config.limits.workers)
         with closing(results):
             for result in results:
+                if join and result.records:
+                    together = max(1, self._rows_per_block(result.records, result.size) // rows)
                 if isinstance(result, _Rendered):
                     yield result
-                    continue
-                parts = cut(snapshot.transaction, day.source, result.span, result.rows, by_key=True)
-                yield from self._render_all(locate(snapshot, parts), result.rows)
+                elif result.counted:
+                    sizes = self._sizes(result.span, result.records)
+                    parts = cut_by_size(day.source, result.span, sizes, BLOCK_BYTES)
+                    yield from self._render_all(locate(snapshot, result.span, parts), len(sizes))
+                else:
+                    fitting = self._rows_per_block(result.records, result.size)
+                    yield from self._cut_and_render(result.span, fitting, by_key=True)
 
-    def _render(self, rows: int, span: Span) -> _Rendered | _Oversize:
+    def _sizes(self, span: Span, rows: int) -> list[tuple[Bound, int]]:
+        with self._reading(span) as (transaction, condition):
+            return self._day.rows.sizes(transaction, condition, rows)
+
+    def _render(self, span: Span, rows: int) -> _Rendered | _Oversize:
+        most = rows * _ROWS_SLACK
+        with self._reading(span) as (transaction, condition):
+            if span.start:
+                warm_heaps(transaction)
+            size = BLOCK_BYTES * _BYTES_SLACK
+            rendering = self._day.rows.render(transaction, condition, most, size)
+        records = rendering.versions.records
+        if rendering.oversize:
+            return _Oversize(span, records, rendering.size, counted=records <= most)
+        return _Rendered(span, records, rendering.size, rendering)
+
+    @contextmanager
+    def _reading(self, span: Span) -> Iterator[tuple[Transaction, Composable]]:
         try:
             with self._snapshot.worker() as transaction:
-                if span.start:
-                    warm_heaps(transaction)
-                rendering = self._day.rows.render(
-                    transaction,
-                    span.condition(self._day.source),
-                    rows * _ROWS_SLACK,
-                    BLOCK_BYTES * _BYTES_SLACK,
-                )
+                yield transaction, span.condition(self._day.source)
         except DatabaseError as error:
             if error.sqlstate != TOO_LARGE:
                 raise
-            if rows == 1:
-                raise Refused(
-                    f"A record in {span.period(self._day.source)} is over PostgreSQL's limit of "
-                    "1 GB for one value. Shrink it, or leave it out with `where`."
-                ) from None
-            return _Oversize(span, 1)
-        if rendering.oversize:
-            return _Oversize(span, self._rows_per_block(rendering.versions.records, rendering.size))
-        return _Rendered(span, rendering)
+            raise Refused(
+                f"A record in {span.period(self._day.source)} is over PostgreSQL's limit of "
+                "1 GB for one value. Shrink it, or leave it out with `where`."
+            ) from None
 
 
 def _pack(rendered: _Rendered) -> tuple[Rendering, Block, bytes]:

@@ -1,6 +1,8 @@
 """A source as the catalog has it now, and the way to notice that the catalog has changed."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import date
 
 from psycopg.sql import Composable
 
@@ -10,7 +12,13 @@ from retention_assets.postgres.catalog.inspect import inspect_source
 from retention_assets.postgres.catalog.overlap import find_archived, find_neighbours
 from retention_assets.postgres.catalog.references import Reference, find_references
 from retention_assets.postgres.compose import compose
-from retention_assets.postgres.database import Database, database_id
+from retention_assets.postgres.database import Database, Transaction, database_id
+from retention_assets.postgres.partitions import (
+    Partition,
+    lock_partitions,
+    locked_partitions,
+    signatures_of,
+)
 from retention_assets.postgres.source import Source
 
 # DDL rewrites catalog rows, which gives them a new xmin. These decide how a stored value reads.
@@ -27,12 +35,12 @@ union all select concat('v', current_setting('server_version_num')::int / 10000)
 _EVERYTHING_ELSE = """
 select concat('n', place, '.', to_regclass(name)::oid)
     from unnest({names}::text[]) with ordinality names (name, place)
-union all select concat('c', oid, '.', xmin) from pg_class where oid = any({partitions}::oid[])
-union all select concat('p', inhrelid) from pg_inherits where inhparent = any({partitions}::oid[])
+union all select concat('c', oid, '.', xmin) from pg_class where oid = any({tables}::oid[])
+union all select concat('p', inhrelid) from pg_inherits where inhparent = any({plain}::oid[])
 union all select concat('i', indexrelid, '.', xmin) from pg_index
     where indrelid = any({tables}::oid[])
 union all select concat('t', oid, '.', xmin) from pg_trigger
-    where tgrelid = any({partitions}::oid[])
+    where tgrelid = any({tables}::oid[])
 union all select concat('r', oid, '.', xmin) from pg_rewrite
     where ev_class = any({tables}::oid[])"""
 
@@ -47,7 +55,9 @@ class Inspection:
     database: str
     """The cluster's system identifier and the database's name."""
     signature: str
-    """A digest of the catalog rows that the inspection rests on."""
+    """A digest of the catalog rows that the inspection rests on, but for the partitions'."""
+    partition_signatures: dict[int, str]
+    """By oid. They are apart, so that a day looks at its own partitions only."""
     types_signature: str
     """Of just those that decide how a stored value reads. A new index or partition keeps it."""
     neighbours: dict[str, str | None]
@@ -59,18 +69,47 @@ class Inspection:
 
     def require_current(self, signature: str) -> None:
         if signature != self.signature:
-            raise DatabaseUnavailable(
-                f"The definition of {self.source.root.label} or of a child changed while we "
-                "worked. Run the day again."
-            )
+            raise self._outdated()
+
+    def require_partitions_current(self, transaction: Transaction, database: Database) -> None:
+        """Every partition that the transaction has locked so far is as it was inspected.
+
+        It locked them after its snapshot was taken, so we ask in a new one, through `database`.
+        From then on the locks keep out DDL.
+        """
+        if not self._knows(locked_partitions(transaction, self.source), database):
+            raise self._outdated()
+
+    def is_current(self, database: Database, days: Collection[date]) -> bool:
+        """For the partitions of these days too."""
+        if (
+            database.read(compose("select {it}", it=signature_of(self.source)))[0][0]
+            != self.signature
+        ):
+            return False
+        if not (days and any(table.partitioned for table in self.source.tables)):
+            return True
+        with database.transaction("read") as transaction:
+            partitions = lock_partitions(transaction, self.source, days)
+        return self._knows(partitions, database)
+
+    def _knows(self, partitions: list[Partition], database: Database) -> bool:
+        then = {each.oid: self.partition_signatures.get(each.oid) for each in partitions}
+        return not then or then == dict(database.read(signatures_of(then)))
+
+    def _outdated(self) -> DatabaseUnavailable:
+        return DatabaseUnavailable(
+            f"The definition of {self.source.root.label} or of a child changed while we "
+            "worked. Run the day again."
+        )
 
 
-def inspect(database: Database, config: Config, name: str, known: Inspection | None) -> Inspection:
+def inspect(
+    database: Database, config: Config, name: str, known: Inspection | None, days: Collection[date] = ()
+) -> Inspection:
     """Gives `known` back if the catalog has not changed since. It writes nothing."""
-    if known:
-        query = compose("select {it}", it=signature_of(known.source))
-        if database.read(query)[0][0] == known.signature:
-            return known
+    if known and known.is_current(database, days):
+        return known
     with database.transaction("snapshot") as transaction:
         archived = find_archived(transaction, config)
         neighbours = find_neighbours(config, archived, name)
@@ -81,10 +120,12 @@ def inspect(database: Database, config: Config, name: str, known: Inspection | N
             types=_digest(source, _COLUMNS_AND_TYPES),
         )
         (signatures,) = transaction.rows(query)
+        partitions = [oid for t in source.tables if t.partitioned for oid in t.partition_oids]
         return Inspection(
             source,
             database_id(transaction),
             signatures.everything,
+            dict(transaction.rows(signatures_of(partitions))) if partitions else {},
             signatures.types,
             {other: config.source(other).where for other in neighbours},
             find_references(transaction, config, source, archived),
@@ -102,7 +143,7 @@ def _digest(source: Source, items: str) -> Composable:
         items,
         names=[table.sql.as_string() for table in source.tables],
         tables=[table.oid for table in source.tables],
-        partitions=[oid for table in source.tables for oid in table.partition_oids],
+        plain=[table.oid for table in source.tables if not table.partitioned],
         types=list(source.type_oids),
         extensions=[kind.extension for kind in source.definition.types if kind.extension],
     )

@@ -1,13 +1,14 @@
 """A configured source, joined with what the catalog says about it."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from datetime import date
 
 from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.config import SourceConfig
-from retention_assets.days import day_end, day_start
+from retention_assets.days import day_end, day_start, stretches
 from retention_assets.format.schema import Column, Definition, TableSchema
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.shapes import Shape
@@ -17,7 +18,7 @@ from retention_assets.postgres.time_column import TimeColumn
 # snapshot before its lock, so check that no TRUNCATE or rewrite has committed in between.
 _LOCK_BY_READING = """begin
     perform from {tables} limit 0;
-    if exists (select from pg_class where oid = any({partition_oids}::oid[]) and relkind = 'r'
+    if exists (select from pg_class where oid = any({oids}::oid[]) and relkind = 'r'
                and relfilenode is distinct from pg_relation_filenode(oid)) then
         raise serialization_failure using message = 'a table was truncated or rewritten';
     end if;
@@ -34,6 +35,7 @@ class Table:
     oid: int
     partition_oids: tuple[int, ...]
     """Its own oid, and its partitions'."""
+    partitioned: bool
     base_types: dict[str, str]
     """For each column of a built-in scalar type, that type's name, seen through domains."""
     shapes: dict[str, Shape]
@@ -43,6 +45,8 @@ class Table:
     """The columns in `omit_columns`, which `schema.columns` leaves out."""
     indexed: frozenset[str]
     """The columns that lead an index which we can use: for ranges, or in a child for the join."""
+    index_prefixes: frozenset[frozenset[str]]
+    """Each set of columns that a B-tree index begins with."""
     unique: tuple[frozenset[str], ...]
     bytes: int
     """Its size when it was inspected."""
@@ -84,6 +88,11 @@ class Source:
     operator_schemas: dict[str, str]
     """The schemas whose operators compare our columns, each with one such column."""
     type_oids: tuple[int, ...]
+    days: tuple[date, ...] = ()
+    """If set, only these days are read, so a child's other partitions can be left alone."""
+
+    def during(self, days: Collection[date]) -> "Source":
+        return replace(self, days=tuple(days))
 
     @property
     def root(self) -> Table:
@@ -114,16 +123,35 @@ class Source:
         within = self.time.within(day_start(day, self.timezone), day_end(day, self.timezone))
         return all_of([within, self.scope])
 
+    def of_days(self, days: Collection[date]) -> Composable:
+        return all_of([self.within_days(days, self.time.sql), self.scope])
+
+    def within_days(self, days: Collection[date], column: Composable) -> Composable:
+        """True if a column that holds the source's time lies in one of these days."""
+        zone = self.timezone
+        ranges = (
+            self.time.within(day_start(first, zone), day_end(last, zone), column)
+            for first, last in stretches(days)
+        )
+        return compose("({ranges})", ranges=joined(ranges, " or "))
+
+    def time_column_of(self, table: Table) -> str | None:
+        """The column that the joins make equal to its record's time, if there is one."""
+        if table.parent is None:
+            return self.time.name
+        theirs = self.time_column_of(self.tables[table.parent])
+        return next((own for own, name in table.schema.join.items() if name == theirs), None)
+
     def lock(self, mode: str) -> Composable:
-        tables = joined(table.sql for table in self.tables)
+        """Of the tables, but not of their partitions. partitions.py locks those that are needed."""
         if mode == "access share" and any(table.omitted for table in self.tables):
             # Each table gets an alias, since tables in two schemas can share a name.
             tables = joined(
-                compose("{t} t{n}", t=t.sql, n=SQL(str(t.position))) for t in self.tables
+                compose("only {t} t{n}", t=t.sql, n=SQL(str(t.position))) for t in self.tables
             )
-            oids = [oid for table in self.tables for oid in table.partition_oids]
-            body = compose(_LOCK_BY_READING, tables=tables, partition_oids=oids)
+            body = compose(_LOCK_BY_READING, tables=tables, oids=[t.oid for t in self.tables])
             return compose("do {body}", body=body.as_string())
+        tables = joined(compose("only {t}", t=table.sql) for table in self.tables)
         return compose("lock table {tables} in {mode} mode", tables=tables, mode=SQL(mode))
 
 

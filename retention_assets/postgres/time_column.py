@@ -85,10 +85,12 @@ class TimeColumn:
     def at(self, instant: datetime) -> Composable:
         return self.literal(self.text(instant))
 
-    def within(self, start: datetime, end: datetime) -> Composable:
+    def within(
+        self, start: datetime, end: datetime, column: Composable | None = None
+    ) -> Composable:
         return compose(
             "{time} >= {start} and {time} < {end}",
-            time=self.sql,
+            time=column or self.sql,
             start=self.at(start),
             end=self.at(end),
         )

@@ -1,7 +1,7 @@
 """The day that is being worked on."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
@@ -12,11 +12,14 @@ from retention_assets.days import day_end, day_start, period
 from retention_assets.format.manifest import Block
 from retention_assets.ledger.days import Entry, Ledger, Step
 from retention_assets.ledger.lease import Lease
-from retention_assets.postgres.database import Database
+from retention_assets.postgres.database import Database, settings
 from retention_assets.postgres.inspection import Inspection
+from retention_assets.postgres.partitions import lock_partitions
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.spans import Span
+from retention_assets.postgres.records.survey import DayCount, count_days
 from retention_assets.postgres.source import Source
+from retention_assets.proof.finder import RowFinder
 from retention_assets.proof.rows import RowReader
 from retention_assets.proof.standby import snapshot_for_reading
 from retention_assets.store.archive import SourceArchive
@@ -40,13 +43,14 @@ class LeasedDay:
     clock: Callable[[], datetime]
     progress: Progress
     standby: Database | None
+    finder: RowFinder
 
     def __str__(self) -> str:
         return f"{self.source.name} {self.date}"
 
-    @property
+    @cached_property
     def source(self) -> Source:
-        return self.inspection.source
+        return self.inspection.source.during([self.date])
 
     @property
     def ledger(self) -> Ledger:
@@ -54,7 +58,7 @@ class LeasedDay:
 
     @cached_property
     def rows(self) -> RowReader:
-        return RowReader(self.inspection)
+        return RowReader(self.inspection, [self.date])
 
     @property
     def start(self) -> datetime:
@@ -74,8 +78,22 @@ class LeasedDay:
     def entry(self) -> Entry:
         return self.ledger.entry(self.date)
 
-    def snapshot(self) -> AbstractContextManager[Snapshot]:
-        return snapshot_for_reading(self.ledger, self.inspection, self.standby, self.lease.write)
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        inspection, write = self.inspection, self.lease.write
+        with snapshot_for_reading(self.ledger, inspection, self.standby, write) as snapshot:
+            lock_partitions(snapshot.transaction, self.source, [self.date])
+            inspection.require_partitions_current(snapshot.transaction, snapshot.database)
+            yield snapshot
+
+    def whole(self, snapshot: Snapshot) -> Span:
+        return self.finder.whole_day(snapshot, self.date)
+
+    def count_online(self, snapshot: Snapshot, *, children: bool = True) -> DayCount:
+        condition = self.whole(snapshot).condition(self.source)
+        with snapshot.reader() as transaction:
+            transaction.prepend(*settings(enable_seqscan="off"))
+            return count_days(transaction, self.source, [self.date], children, condition)[self.date]
 
     def report(self, step: Step, done: int, total: int | None = None) -> None:
         self.progress(self.source.name, self.date, step, done, total)

@@ -5,7 +5,7 @@ import random
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal
 
@@ -21,7 +21,7 @@ from retention_assets.parallel import in_order
 from retention_assets.postgres.catalog.overlap import require_apart
 from retention_assets.postgres.records.ctids import locate
 from retention_assets.postgres.records.snapshot import Snapshot
-from retention_assets.postgres.records.survey import count_days, oldest_pending
+from retention_assets.postgres.records.survey import oldest_pending
 from retention_assets.proof.blocks import (
     ARCHIVE_AGAIN,
     BlockProof,
@@ -261,7 +261,11 @@ def _prove_blocks(
     take_sample: bool,
 ) -> Generator[BlockProof, None, None]:
     stored = day.archive.excerpt(revision)
-    spans = locate(snapshot, (day.span(extent.block) for extent in stored.extents))
+    tiling = (
+        replace(day.span(each.block), records=len(unpurged.within(each.final)) + len(each.pending))
+        for each in stored.extents
+    )
+    spans = locate(snapshot, day.whole(snapshot), tiling)
     blocks = [
         StoredBlock(stored, extent, span, unpurged.within(extent.final))
         for extent, span in zip(stored.extents, spans, strict=True)
@@ -303,7 +307,7 @@ def _count_what_is_left(
     day: LeasedDay, snapshot: Snapshot, entry: Entry, allow_late: bool
 ) -> _Online:
     """Of a day that is purged whole. There is no block to prove, and none will be deleted."""
-    left = count_days(snapshot.transaction, day.source, [day.date])[day.date]
+    left = day.count_online(snapshot)
     late = left.final[0] and left.records > entry.pending_count
     refused = late and not (allow_late or day.source.config.rows_may_change)
     return _Online(

@@ -6,7 +6,9 @@ reaches a record's children through `links`, so they cannot disagree on which ro
 
 import json
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import date
 
 from psycopg.sql import SQL, Composable
 
@@ -22,9 +24,11 @@ from retention_assets.postgres.records.rows import (
     links,
     number,
     rows_of,
+    texts,
     with_queries,
 )
 from retention_assets.postgres.records.snapshot import VALUE_SETTINGS
+from retention_assets.postgres.records.spans import Bound, sort_keys
 
 # One row for the final rows of each table or partition, and one for its pending rows. In the WITH
 # query {rows}, `rel`, `place` and `writer` are each row's tableoid, ctid and xmin. A partition has
@@ -40,18 +44,24 @@ select {position} as position, final, rel::int8, count(*) as rows, {fingerprint}
 from (select final, rel, place, writer from {rows} order by final, rel, place) versions
 group by final, versions.rel"""
 
+# `filled` is the size of the lines so far. No line beyond the limit is joined to the others, so the
+# server builds no value much larger than a block, or than one line.
 _LINES = """
-(select ({line}) collate "C" as line, r.final, r.rel, r.place
- from {tables} order by {order}) lines"""
+(select *, sum(octet_length(line)) over (rows unbounded preceding) as filled
+ from (select ({line}) collate "C" as line, r.final, r.rel, r.place
+       from {tables} order by {order}) lines) lines"""
 
-_FITS = "count(*) <= 1 or count(*) <= {rows} and sum(octet_length(line)) <= {size}"
+_FITS = "count(*) <= 1 or count(*) <= {rows} and max(filled) <= {size}"
+_HAS_ROOM = "(filled <= {size} or filled = octet_length(line))"
 
 _RENDER = """
-select sum(octet_length(line)), {versions},
-       case when {fits} then coalesce(string_agg(line, '') filter (where final), '') end,
-       case when {fits} then string_agg(line, '') filter (where not final) end,
+select max(filled), {versions},
+       case when {fits} then coalesce(string_agg(line, '') filter (where final and {room}), '') end,
+       case when {fits} then string_agg(line, '') filter (where not final and {room}) end,
        {ctids}
 from {lines}"""
+
+_SIZES = "select octet_length({line}), {keys} from {tables} order by {keys}"
 
 _CTIDS = "json_agg(json_build_array(rel::int8, place)) filter (where final)"
 
@@ -93,19 +103,19 @@ class Rendering:
 
 
 class RowReader:
-    def __init__(self, inspection: Inspection) -> None:
-        source = self._source = inspection.source
-        order = [alias(source.root, name) for name in source.order]
-        self._order = joined(order)
-        # With no key, a line's bytes break ties: any type has them, and a rewrite keeps them.
-        ties = [] if source.root.schema.key else [SQL("line")]
-        self._lines = flattened(
-            compose(
-                _LINES,
-                order=joined([*(compose("r.{column}", column=column) for column in order), *ties]),
-                **vars(lines_of(source, source.root, ending="\n")),
-            )
-        )
+    def __init__(self, inspection: Inspection, days: Collection[date] = ()) -> None:
+        """With `days`, it is for their records only."""
+        source = self._source = inspection.source.during(days)
+        order = joined(map(self._column, source.order))
+        if not source.root.schema.key:
+            # A line's bytes break ties: any type has them, and a rewrite keeps them.
+            rows, order = rows_of(source.root), joined([order, SQL("line")])
+        elif len(source.tables) > 1:
+            rows = rows_of(source.root)
+        else:  # sort the rows, whose large values are still in TOAST, and not their lines
+            rows = compose("(select * from {r} r order by {o})", r=rows_of(source.root), o=order)
+        lines = lines_of(source, source.root, ending="\n", rows=rows)
+        self._lines = flattened(compose(_LINES, order=order, **vars(lines)))
         self.versions_sql = self._versions_sql(SQL("0"))
         """The digest of the rows in the WITH queries that `links` names. `parse` reads it."""
         # Everything besides the row versions that decides what the lines say.
@@ -142,11 +152,11 @@ class RowReader:
             _RENDER,
             versions=self.versions_sql,
             fits=compose(_FITS, rows=max_rows, size=max_bytes),
+            room=compose(_HAS_ROOM, size=max_bytes),
             ctids=SQL(_CTIDS if with_ctids else "null"),
             lines=self._lines,
         )
-        limit = compose("order by {order} limit {rows}", order=self._order, rows=max_rows + 1)
-        (result,) = transaction.raw(self._query(condition, limit, select))
+        (result,) = transaction.raw(self._query(condition, max_rows + 1, select))
         versions, final, pending, ctids = (result.get_value(0, n) for n in range(1, 5))
         return Rendering(
             self.parse(versions),
@@ -157,13 +167,15 @@ class RowReader:
             ctids=[(oid, ctid) for oid, ctid in json.loads(ctids or b"[]")],
         )
 
-    def measure(
+    def sizes(
         self, transaction: Transaction, condition: Composable, rows: int
-    ) -> tuple[int, int]:
-        """The count and the total bytes of up to `rows` of the records that meet `condition`."""
-        select = compose("select count(*), sum(octet_length(line)) from {it}", it=self._lines)
-        (result,) = transaction.raw(self._query(condition, compose("limit {n}", n=rows), select))
-        return number(result, 0, 0), number(result, 0, 1)
+    ) -> list[tuple[Bound, int]]:
+        """The sort keys and the line's bytes of up to `rows` of the records, in order."""
+        lines = lines_of(self._source, self._source.root, ending="\n")
+        select = compose(_SIZES, keys=joined(sort_keys(self._source, self._column)), **vars(lines))
+        (result,) = transaction.raw(self._query(condition, rows, select))
+        found = (texts(result, row) for row in range(result.ntuples))
+        return [(values[1:], int(values[0])) for values in found]
 
     def parse(self, value: bytes | None) -> Versions:
         groups = json.loads(value or b"[]")
@@ -198,7 +210,11 @@ class RowReader:
             compose("(select json_agg(v) from ({t}) v)", t=joined(tables, " union all"))
         )
 
-    def _query(self, condition: Composable, limit: Composable, select: Composable) -> Composable:
+    def _column(self, name: str) -> Composable:
+        return compose("r.{column}", column=alias(self._source.root, name))
+
+    def _query(self, condition: Composable, rows: int, select: Composable) -> Composable:
+        limit = compose("limit {rows}", rows=rows)
         root, *children = links(self._source, condition, whole=True)
         queries = [(root.name, root.select(limit)), *((c.name, c.select()) for c in children)]
         return joined([with_queries(queries), select], "\n")

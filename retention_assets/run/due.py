@@ -6,9 +6,12 @@ from decimal import Decimal
 from itertools import accumulate
 
 from retention_assets.ledger.days import Entry
+from retention_assets.postgres.partitions import in_lots
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import STRAY_LIMIT, DayCount, count_days, count_strays
+from retention_assets.proof.finder import RowFinder
 from retention_assets.run.services import Services
+from retention_assets.run.waiting import planned_wait
 from retention_assets.words import count
 
 _WATCHED_RECORDS = 10_000_000
@@ -34,10 +37,18 @@ def find_due(services: Services, source: str, days: list[date]) -> list[Due]:
     """
     inspected, entries = services.inspect(source).source, _entries(services, source, days)
     purged = [entry.archive_date for entry in entries if entry.state == "purged"]
-    with services.snapshot(source) as snapshot:
-        counts = count_days(snapshot.transaction, inspected, purged, children=False)
-        counts |= count_days(snapshot.transaction, inspected, _watched(entries))
-    return _due(entries, counts)
+    watched = set(_watched(entries))
+    counts: dict[date, DayCount] = {}
+    for lot in in_lots(inspected, [*purged, *watched]):
+        with services.snapshot(source) as snapshot:
+            transaction = snapshot.transaction
+            counts |= count_days(transaction, inspected, {*lot} - watched, children=False)
+            counts |= count_days(transaction, inspected, {*lot} & watched)
+    due = _due(entries, counts)
+    days = [each.entry.archive_date for each in due]
+    busy = [d.entry.archive_date for d in due if d.stale or not planned_wait(services, d.entry)]
+    services.finders[source] = RowFinder(services.ledger(source), likely=busy, possible=days)
+    return due
 
 
 def describe_strays(services: Services, source: str) -> list[str]:

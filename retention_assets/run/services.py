@@ -1,7 +1,7 @@
 """Opens what a command needs: the connections, the store and the clock."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
@@ -20,6 +20,7 @@ from retention_assets.postgres.failures import READ_URL
 from retention_assets.postgres.inspection import Inspection, inspect
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.proof.day import LeasedDay, Progress
+from retention_assets.proof.finder import RowFinder
 from retention_assets.proof.standby import snapshot_for_reading
 from retention_assets.purge.policy import policy_of
 from retention_assets.purge.purger import Purger
@@ -63,6 +64,8 @@ class Services:
         self.progress = progress
         self._given_store = store
         self._s3_client = s3_client
+        self.finders = {name: RowFinder(self.ledger(name)) for name in config.sources}
+        """Planning a run replaces each with one that knows the run's days."""
         self._inspections: dict[str, Inspection] = {}
 
     def __enter__(self) -> Self:
@@ -91,15 +94,15 @@ class Services:
         with self.database.transaction("read") as transaction:
             require_installed(transaction, self.config.database.ledger_schema)
 
-    def inspect(self, source: str) -> Inspection:
+    def inspect(self, source: str, days: Collection[date] = ()) -> Inspection:
         """The source as it is now. It is inspected again only after its tables have changed."""
         known = self._inspections.get(source)
-        self._inspections[source] = inspect(self.database, self.config, source, known)
+        self._inspections[source] = inspect(self.database, self.config, source, known, days)
         return self._inspections[source]
 
-    def register(self, source: str) -> Inspection:
+    def register(self, source: str, days: Collection[date] = ()) -> Inspection:
         """Inspects it, and enters it in the ledger. Refuses a name that stood for another table."""
-        inspection = self.inspect(source)
+        inspection = self.inspect(source, days)
         register(self.ledger(source), Identity.of(inspection))
         return inspection
 
@@ -110,8 +113,9 @@ class Services:
             yield leased
 
     @contextmanager
-    def leases(self, source: str, days: Iterable[date]) -> Iterator[list[LeasedDay]]:
-        inspection, archive = self.register(source), self.archive(source)
+    def leases(self, source: str, days: Collection[date]) -> Iterator[list[LeasedDay]]:
+        inspection, archive = self.register(source, days), self.archive(source)
+        finder = self.finders[source]
         with lease_days(self.ledger(source), days) as leases:
             yield [
                 LeasedDay(
@@ -123,6 +127,7 @@ class Services:
                     self.clock,
                     self.progress,
                     self.standby,
+                    finder if finder.expects(day) else RowFinder(self.ledger(source)),
                 )
                 for day, lease in leases.items()
             ]

@@ -147,11 +147,13 @@ def _table(
         parent=table.parent,
         oid=relation.oid,
         partition_oids=relation.partition_oids,
+        partitioned=relation.partitioned,
         base_types={column.name: types.base_name(column.type_oid) for column in archived},
         shapes={column.name: types.shape(column.type_oid) for column in archived},
         equals={column.name: types.equality(column.type_oid).sql for column in archived},
         omitted=tuple(_column(column, types, money) for column in table.omitted),
         indexed=relation.searchable if position else relation.indexed,
+        index_prefixes=relation.index_prefixes,
         unique=relation.unique,
         bytes=relation.bytes,
     )

@@ -208,7 +208,7 @@ def check_rule(transaction: Transaction, source: Source, setting: str, text: str
         return
     for condition in (rule(text), SQL(text)):
         probe = compose(
-            "select from {table} where {rule}\nlimit 0", table=source.root.sql, rule=condition
+            "select from only {table} where {rule}\nlimit 0", table=source.root.sql, rule=condition
         )
         try:
             transaction.alone(probe)

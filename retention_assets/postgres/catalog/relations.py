@@ -23,7 +23,12 @@ _SIMILAR = """
 select n.nspname || '.' || c.relname from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.relkind in ('r', 'p') and lower(c.relname) = lower({name}) limit 1"""
 
+# pg_partition_tree would keep a lock on every partition.
 _RELATION = """
+with recursive tree (oid) as (
+    select {oid}::oid
+    union all select inhrelid from tree join pg_class p on p.oid = tree.oid and p.relkind = 'p'
+                                        join pg_inherits on inhparent = tree.oid)
 select n.nspname, c.relname, c.relkind, t.partition_oids, t.leaves, t.has_foreign, t.bytes,
        c.relkind = 'r' and exists (select from pg_inherits where inhparent = c.oid) as inherited,
        (select array[m.relname::text, a.amname::text]
@@ -37,7 +42,7 @@ from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
            coalesce(array_agg(m.oid) filter (where m.relkind = 'r'), '{{}}') as leaves,
            bool_or(m.relkind = 'f') as has_foreign, sum(pg_relation_size(m.oid))::int8 as bytes
     from pg_class m
-    where m.oid = any(c.oid || array(select relid::oid from pg_partition_tree(c.oid)))) t
+    where m.oid = any(array(select oid from tree))) t
 where c.oid = {oid}"""
 
 # These extensions keep a table's rows elsewhere, and list such tables in a catalog of their own.
@@ -129,6 +134,7 @@ class Relation:
     name: str
     partition_oids: tuple[int, ...]
     """Its own oid, and its partitions'."""
+    partitioned: bool
     bytes: int
     unsupported: str | None
     """What it is, if not a plain or natively partitioned heap table. It follows the word "is"."""
@@ -139,6 +145,8 @@ class Relation:
     """The columns that lead a whole-table B-tree index, in every partition."""
     searchable: frozenset[str]
     """The columns in which an index finds one given value, in every partition."""
+    index_prefixes: frozenset[frozenset[str]]
+    """Each set of columns that a whole-table B-tree index begins with, in every partition."""
 
     @property
     def sql(self) -> Composable:
@@ -150,7 +158,7 @@ class Relation:
     def create_index(self, columns: list[str]) -> str:
         names = ", ".join(Identifier(column).as_string() for column in columns)
         # PostgreSQL cannot build a partitioned table's index concurrently.
-        how = "CONCURRENTLY " if len(self.partition_oids) == 1 else ""
+        how = "" if self.partitioned else "CONCURRENTLY "
         return f"CREATE INDEX {how}ON {self.sql.as_string()} ({names});"
 
 
@@ -201,17 +209,29 @@ def read_relation(transaction: Transaction, oid: int) -> Relation:
         names = (column.name for column in columns)
         return frozenset(n for n in names if all((leaf, n) in pairs for leaf in facts.leaves))
 
+    b_trees = [index for index in indexes if index.whole and index.method == "btree"]
+    prefixes = {
+        (index.owner, frozenset(index.columns[: n + 1]))
+        for index in b_trees
+        for n in range(len(index.columns))
+    }
     return Relation(
         oid=oid,
         namespace=facts.nspname,
         name=facts.relname,
         partition_oids=tuple(facts.partition_oids),
+        partitioned=facts.relkind == "p",
         bytes=facts.bytes or 0,
         unsupported=_unsupported(transaction, facts),
         columns=columns,
         primary_key=next((tuple(index.columns) for index in own if index.is_primary), ()),
         unique=tuple(frozenset(index.columns) for index in own if index.is_unique),
-        indexed=leading([i for i in indexes if i.whole and i.method == "btree"]),
+        indexed=leading(b_trees),
+        index_prefixes=frozenset(
+            names
+            for names in {names for _, names in prefixes}
+            if all((leaf, names) in prefixes for leaf in facts.leaves)
+        ),
         searchable=leading([i for i in indexes if _finds_a_value(i)]),
     )
 

@@ -1,131 +1,196 @@
-"""Our stand-in for a missing time index: one scan notes the ctids of each span's rows."""
+"""Our stand-in for a missing index: notes the ctids of each day's rows, and of each span's."""
 
-import os
-import tempfile
-import threading
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import replace
-from functools import partial
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import pairwise
 
 from psycopg.sql import SQL, Composable, Identifier
 
+from retention_assets.days import day_start
 from retention_assets.parallel import in_order
 from retention_assets.postgres.compose import all_of, compose, joined
-from retention_assets.postgres.database import Transaction, settings
+from retention_assets.postgres.partitions import lock_partitions
+from retention_assets.postgres.records.ctid_lists import A_STATEMENT, CtidLists, Ctids
 from retention_assets.postgres.records.cursors import each_row
-from retention_assets.postgres.records.rows import number
+from retention_assets.postgres.records.rows import FINGERPRINT, number, texts
 from retention_assets.postgres.records.snapshot import Snapshot
-from retention_assets.postgres.records.spans import Span
+from retention_assets.postgres.records.spans import Span, among_copies, sort_keys
 from retention_assets.postgres.source import Source
 
-_MAX_CTIDS = 200_000
-_LISTS_A_TRIP = 16
+_LISTS_A_TRIP = 4
 """Few, since a list can take megabytes, and each worker holds a round trip's worth."""
-_PAGE_BYTES = 8192
+_PAGES_A_SCAN = 32_768
 
+# By rank, so that rows of two partitions with one ctid are never put in different parts.
 _CTIDS = """
-select bucket, case when count(*) <= {most} then array_agg(place) end
-from ({rows}) r where place is not null group by bucket"""
+select bucket, array_agg(place), count(*), {fingerprint}
+from (select *, rank() over (partition by bucket order by place) / {most} as part
+      from ({rows}) r where place is not null) r
+group by bucket, part order by bucket, part"""
+
+_BY_TIME = "select {by_time} as bucket, tableoid as rel, ctid as place, xmin as writer {rows}"
 
 # The bounds are sorted in among the rows, so keys compare under their own types and collations.
 _BY_KEY = """
 select by_time + count(*) filter (where place is null)
                      over (order by {order}, place nulls first rows unbounded preceding) as bucket,
        place
-from (select {by_time}, ctid, {columns} {rows}
+from (select {by_time}, ctid, {keys} {rows}
       union all select 0, null, {typed} from unnest({texts}) bound ({order})
 ) r (by_time, place, {order})"""
 
+_STILL_THERE = "select count(*), {fingerprint} from ({rows}) r"
 
-def locate(snapshot: Snapshot, tiling: Iterable[Span]) -> Iterable[Span]:
-    """Give adjoining spans their rows' ctids, if no index can find those rows."""
-    source = snapshot.source
-    if source.time_is_indexed:
-        return tiling
-    spans = list(tiling)
+
+@dataclass(frozen=True)
+class NotedDay:
+    """The row versions that a scan found of one day."""
+
+    day: date
+    ctids: Ctids
+    rows: int
+    fingerprint: int
+
+    def is_still_there(self, snapshot: Snapshot) -> bool:
+        """False if any of them was updated, deleted or moved. It says nothing of new rows."""
+        source = snapshot.source
+
+        def look(ctids: str) -> tuple[int, int]:
+            rows = _rows(source, Span(self.day).at(source, ctids))
+            found = compose(_BY_TIME, by_time=0, rows=rows)
+            with snapshot.worker() as transaction:
+                (sums,) = transaction.raw(
+                    compose(_STILL_THERE, fingerprint=FINGERPRINT, rows=found)
+                )
+            return number(sums, 0, 0), number(sums, 0, 1)
+
+        if not self.rows:
+            return True
+        sums = in_order(look, self.ctids.arrays(), snapshot.database.limits.workers)
+        return [*map(sum, zip(*sums, strict=True))] == [self.rows, self.fingerprint]
+
+
+def note_days(snapshot: Snapshot, days: Sequence[date]) -> dict[date, NotedDay]:
+    """Finds the rows of all these days, oldest first, in one pass over the table."""
+    source, lists = snapshot.source, CtidLists()
+    by_day = source.time.bucket([source.time.text(day_start(d, source.timezone)) for d in days[1:]])
+
+    def scan(condition: Composable) -> list[tuple[int, int, int]]:
+        rows = compose(_BY_TIME, by_time=by_day, rows=_rows(source, condition))
+        return _note(snapshot, lists, rows, FINGERPRINT)
+
+    counts: Counter[int] = Counter()
+    fingerprints: Counter[int] = Counter()
+    for parts in in_order(scan, _page_ranges(snapshot, days), snapshot.database.limits.workers):
+        for bucket, count, fingerprint in parts:
+            counts[bucket] += count
+            fingerprints[bucket] += fingerprint
+    return {day: NotedDay(day, lists[n], counts[n], fingerprints[n]) for n, day in enumerate(days)}
+
+
+def _page_ranges(snapshot: Snapshot, days: Sequence[date]) -> Iterator[Composable]:
+    """Conditions of which each row of these days meets exactly one."""
+    source, transaction = snapshot.source, snapshot.transaction
+    wanted, pages = source.of_days(days), [source.root.bytes // 8192]
+    if source.root.partitioned:
+        locked = lock_partitions(transaction, replace(source, tables=source.tables[:1]), days)
+        pages = [each.pages for each in locked] or [0]
+    cuts = range(0, max(pages), max(1, _PAGES_A_SCAN // len(pages)))[1:]
+    if cuts:  # the planner may know a shortcut, such as a BRIN index
+        query = compose("explain (format json) select {rows}", rows=_rows(source, wanted))
+        cuts = cuts if '"Seq Scan"' in json.dumps(transaction.value(query)) else range(0)
+    if not cuts:
+        yield wanted
+        return
+    for low, high in pairwise([0, *cuts, 2**32 - 1]):
+        limits = {"low": f"({low},0)", "high": f"({high},0)"}
+        yield all_of([wanted, compose("ctid >= {low}::tid and ctid < {high}::tid", **limits)])
+
+
+def locate(snapshot: Snapshot, whole: Span, tiling: Iterable[Span]) -> Iterator[Span]:
+    """Gives spans that tile `whole` their rows' ctids, unless the time index finds just those."""
+    if whole.ctids is not None:
+        yield from _locate(snapshot, whole, list(tiling))
+        return
+    tied: list[Span] = []
+    for span in tiling:
+        tied.append(span)
+        if len(span.end or ()) < 2 or span.end == whole.end:
+            yield from _locate(snapshot, Span(span.day, tied[0].start, span.end), tied)
+            tied = []
+
+
+def _locate(snapshot: Snapshot, whole: Span, spans: list[Span]) -> list[Span]:
     if len(spans) == 1:
-        return spans
-    lists, workers = _CtidLists(), min(snapshot.database.limits.workers, len(spans))
+        return [replace(spans[0], ctids=whole.ctids)]
+    source, lists = snapshot.source, CtidLists()
+    # Spans of copies are located together, under a list number after those of the spans.
+    firsts = [n for n, span in enumerate(spans) if not (n and among_copies(source, span.start))]
+    runs = list(pairwise([*firsts, len(spans)]))
+    numbers = [first + len(spans) * (stop - first > 1) for first, stop in runs]
+    bounds = [spans[first].start or () for first in firsts[1:]]
+    conditions: Iterable[Composable] = (
+        [whole.condition(source)]
+        if whole.ctids is None
+        else (whole.at(source, ctids) for ctids in whole.ctids.arrays())
+    )
 
-    def scan(pages: Composable) -> None:
-        with snapshot.reader() as transaction:
-            _find_ctids(source, spans, lists, transaction, pages)
+    def scan(condition: Composable) -> None:
+        _note(snapshot, lists, _bucketed(source, bounds, condition), SQL("0"), numbers)
 
-    list(in_order(scan, _page_ranges(source, workers), workers))
-    return [replace(span, ctids=partial(lists.read, n)) for n, span in enumerate(spans)]
-
-
-def _page_ranges(source: Source, count: int) -> list[Composable]:
-    """Conditions of which each row meets exactly one."""
-    pages = source.root.bytes // _PAGE_BYTES // len(source.root.partition_oids)
-    cuts = [f"({pages * n // count},0)" for n in range(1, count)]
-    lows = [SQL("true"), *(compose("ctid >= {cut}::tid", cut=cut) for cut in cuts)]
-    highs = [*(compose("ctid < {cut}::tid", cut=cut) for cut in cuts), SQL("true")]
-    return list(map(all_of, zip(lows, highs, strict=True)))
-
-
-class _CtidLists:
-    """The lists grow with the day, so they wait in a temporary file. They hold no row's content."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._lock = threading.Lock()
-        self._extents: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-        self._crowded: set[int] = set()
-
-    def __del__(self) -> None:
-        self._file.close()
-
-    def add(self, bucket: int, ctids: bytes | None) -> None:
-        """`ctids` is an array of ctids, or None where there are too many to be of use."""
-        with self._lock:
-            if ctids is None:
-                self._crowded.add(bucket)
-            else:
-                self._extents[bucket].append((self._file.tell(), self._file.write(ctids[1:-1])))
-
-    def read(self, bucket: int) -> str | None:
-        """All that were added to the bucket, as one array."""
-        if bucket in self._crowded:
-            return None
-        extents = self._extents.get(bucket, ())
-        lists = (os.pread(self._file.fileno(), size, start) for start, size in extents)
-        return "{" + b",".join(lists).decode() + "}"
+    # Of identical rows, the order in which they are noted decides which block gets which.
+    workers = snapshot.database.limits.workers if len(runs) == len(spans) else 1
+    list(in_order(scan, conditions, workers, ahead=0))
+    for (first, stop), own in zip(runs, numbers, strict=True):
+        if own != first:
+            lists[own].deal(first, map(_copies, spans[first : stop - 1]))
+    return [replace(span, ctids=lists[n]) for n, span in enumerate(spans)]
 
 
-def _find_ctids(
-    source: Source,
-    spans: list[Span],
-    lists: _CtidLists,
-    transaction: Transaction,
-    among: Composable,
-) -> None:
-    """Of the rows in adjoining spans that meet `among`, each under its span's number."""
-    transaction.prepend(*settings(enable_hashagg="off"))  # it would hold the whole day in memory
-    query = compose(_CTIDS, most=_MAX_CTIDS, rows=_bucketed(source, spans, among))
-    for result in each_row(transaction, query, per_trip=_LISTS_A_TRIP):
-        lists.add(number(result, 0, 0), result.get_value(0, 1))
+def _copies(span: Span) -> int:
+    start, end = (int((*(bound or ()), "0", "0", "0")[2]) for bound in (span.start, span.end))
+    return max(0, end - start) if span.records is None else span.records
 
 
-def _bucketed(source: Source, spans: list[Span], among: Composable) -> Composable:
-    """Each row's place, and its span's number: the count of inner bounds that it has reached."""
-    bounds = [span.end for span in spans[:-1] if span.end]
-    whole = all_of([replace(spans[0], end=spans[-1].end).condition(source), among])
-    rows = compose("from {table} where {whole}", table=source.root.sql, whole=whole)
+def _note(
+    snapshot: Snapshot,
+    lists: CtidLists,
+    rows: Composable,
+    fingerprint: Composable,
+    numbers: Sequence[int] = range(2**31),
+) -> list[tuple[int, int, int]]:
+    """Adds each bucket's ctids to its list. Gives each part's bucket, count and fingerprint."""
+    query, parts = compose(_CTIDS, most=A_STATEMENT, rows=rows, fingerprint=fingerprint), []
+    with snapshot.reader() as transaction:
+        for result in each_row(transaction, query, per_trip=_LISTS_A_TRIP):
+            bucket, ctids, count, sum_of_hashes = texts(result, 0)
+            lists.add(numbers[int(bucket)], ctids[1:-1])
+            parts.append((int(bucket), int(count), int(sum_of_hashes)))
+    return parts
+
+
+def _rows(source: Source, condition: Composable) -> Composable:
+    return compose("from {table} where {condition}", table=source.root.sql, condition=condition)
+
+
+def _bucketed(source: Source, bounds: list[tuple[str, ...]], condition: Composable) -> Composable:
+    """Each row's ctid, and the number of `bounds` that it has reached."""
+    rows = _rows(source, condition)
     by_time = source.time.bucket([bound[0] for bound in bounds if len(bound) == 1])
     keyed = [bound for bound in bounds if len(bound) > 1]
     if not keyed:
-        return compose(
-            "select {by_time} as bucket, ctid as place {rows}", by_time=by_time, rows=rows
-        )
-    columns = [source.root.schema.column(name) for name in source.order]
+        return compose(_BY_TIME, by_time=by_time, rows=rows)
+    keys = sort_keys(source, Identifier)
+    types = [*(source.root.schema.column(name).type for name in source.order), "text"][: len(keys)]
     return compose(
         _BY_KEY,
-        order=joined(SQL(f"c{n}") for n in range(len(columns))),
-        columns=joined(Identifier(column.name) for column in columns),
+        order=joined(SQL(f"c{n}") for n in range(len(keys))),
+        keys=joined(keys),
         by_time=by_time,
         rows=rows,
-        typed=joined(SQL(f"c{n}::{column.type}") for n, column in enumerate(columns)),
+        typed=joined(SQL(f"c{n}::{kind}") for n, kind in enumerate(types)),
         texts=joined(compose("{v}::text[]", v=list(each)) for each in zip(*keyed, strict=True)),
     )

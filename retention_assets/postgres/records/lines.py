@@ -55,12 +55,15 @@ class Lines:
     tables: Composable
 
 
-def lines_of(source: Source, table: Table, ending: str = "") -> Lines:
+def lines_of(
+    source: Source, table: Table, ending: str = "", rows: Composable | None = None
+) -> Lines:
+    """`rows` stands in for the table's WITH query."""
     pieces: list[str | Composable] = []
     for column in table.schema.columns:
         value = _value(table, column, source.definition.money)
         pieces += [f"{',' if pieces else '{'}{_name(column.name)}:", *value]
-    tables: list[Composable] = [compose("{rows} r", rows=rows_of(table))]
+    tables: list[Composable] = [compose("{rows} r", rows=rows or rows_of(table))]
     for child in source.children(table):
         nested = Identifier(f"nested {child.position}")
         pieces += [f",{_name(child.schema.field)}:[", compose("{n}.lines", n=nested), "]"]

@@ -16,9 +16,18 @@ from retention_assets.postgres.source import Source, Table
 FINGERPRINT = SQL("sum(hash_record_extended(row(rel, place, writer), 0))")
 """Changes when any of the rows is written. It decides when to look at a day, and proves nothing."""
 
+_CTIDS_OF_CHILDREN = """
+c.ctid = any(array(select unnest(array(select c.ctid from {child} c where {join}))
+                   from {parents} p))"""
+
 
 def number(result: PGresult, row: int, column: int) -> int:
     return int(result.get_value(row, column) or 0)
+
+
+def texts(result: PGresult, row: int) -> tuple[str, ...]:
+    """PostgreSQL's own text of each value."""
+    return tuple((result.get_value(row, n) or b"").decode() for n in range(result.nfields))
 
 
 @dataclass(frozen=True)
@@ -69,13 +78,14 @@ def links(
     found = [Link(rows_of(root), root.sql, None, condition, outputs)]
     for child in source.tables[1:]:
         parent = source.tables[child.parent or 0]
-        joins, probes = _joins(child, parent), [] if day else _probes(child, parent)
+        joins, probes = _joins(child, parent), [] if day else _probes(source, child, parent)
         if source.config.final_when is None and len(probes) == len(joins) == 1:
             # The probe says all that the join would, and the parent has nothing to hand down.
             above, conditions, inherited = None, probes, carried
         else:
             above, conditions = compose("{parent} p", parent=rows_of(parent)), joins + probes
             inherited = {name: SQL(f"p.{name}") for name in carried}
+        conditions = [*conditions, *_pruning(source, child)]
         target = compose("{table} c", table=child.sql)
         outputs = _outputs(source, child, inherited, whole)
         found.append(Link(rows_of(child), target, above, all_of(conditions), outputs))
@@ -115,8 +125,27 @@ def _joins(child: Table, parent: Table) -> list[Composable]:
     ]
 
 
-def _probes(child: Table, parent: Table) -> list[Composable]:
+def _pruning(source: Source, child: Table) -> list[Composable]:
+    """What the join implies of the child's time. The planner then locks no other partition."""
+    column = source.time_column_of(child)
+    if not (column and child.partitioned and source.days):
+        return []
+    return [source.within_days(source.days, Identifier("c", column))]
+
+
+def _probes(source: Source, child: Table, parent: Table) -> list[Composable]:
     """The join said again, so that a block never scans the whole child, whatever the statistics."""
+    join = child.schema.join
+    telling = {*join} - {source.time_column_of(child)}
+    if len(telling) > 1 and not child.index_prefixes.isdisjoint(map(frozenset, (join, telling))):
+        # One column alone, such as a tenant, may match the children of every day.
+        probe = compose(
+            _CTIDS_OF_CHILDREN,
+            child=child.sql,
+            join=all_of([*_joins(child, parent), *_pruning(source, child)]),
+            parents=rows_of(parent),
+        )
+        return [probe]
     return [
         compose(
             "c.{own} {equals} any(array(select {theirs} from {rows}))",
@@ -126,5 +155,5 @@ def _probes(child: Table, parent: Table) -> list[Composable]:
             rows=rows_of(parent),
         )
         for own, theirs in child.schema.join.items()
-        if own in child.indexed
+        if own in child.indexed and (own in telling or telling.isdisjoint(child.indexed))
     ]

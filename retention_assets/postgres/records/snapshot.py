@@ -39,6 +39,7 @@ _OPEN = """
 select pg_export_snapshot() as name, clock_timestamp() as taken_at, {signature} as signature,
        pg_snapshot_xmax(pg_current_snapshot())::text::int8 as next_xid"""
 
+_FEW_PARTITIONS = 16
 _HEAP_BYTES = 30_000_000
 _warmed: WeakSet[Connection] = WeakSet()
 
@@ -48,6 +49,9 @@ def reading(source: Source) -> list[Composable]:
     fixed = settings(row_security="off", work_mem="32MB")
     if money := source.definition.money:  # so that a rule reads amounts as the application does
         fixed += settings(lc_monetary=money.lc_monetary)
+    if any(len(child.partition_oids) > _FEW_PARTITIONS for child in source.tables[1:]):
+        # A foreign key's check would get a generic plan, which locks every partition of the child.
+        fixed += settings(plan_cache_mode="force_custom_plan")
     return [*VALUE_SETTINGS, *fixed, use_search_path(source.search_path)]
 
 

@@ -1,21 +1,45 @@
-"""Cuts a day into spans of its (time, key) order, each of which is read and deleted as a block."""
+"""A span is a slice of a day's (time, key) order. Its records are read and deleted as a block.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+In a table with no key, a digest of the row's text stands in for the key. Nothing tells identical
+rows apart, so where they fill several blocks, a bound also says how many copies come before it.
+Which copies those are is decided in each snapshot, by their ctids.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date
 
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from retention_assets.days import day_end, day_start, period
 from retention_assets.postgres.compose import all_of, compose, joined
-from retention_assets.postgres.database import Transaction
-from retention_assets.postgres.records.cursors import each_row
+from retention_assets.postgres.records.ctid_lists import Ctids
 from retention_assets.postgres.source import Source
 
 Bound = tuple[str, ...]
 """PostgreSQL's text for a time, then for a key where rows that share a time are cut apart."""
 
-_BOUNDS_A_TRIP = 64
+_MAX_CTIDS = 1_000_000
+_DIGEST = """(left(encode(sha256(textsend(row({columns})::text)), 'hex'), 32) collate "C")"""
+
+
+def sort_keys(source: Source, column: Callable[[str], Composable] = Identifier) -> list[Composable]:
+    """What a bound holds the values of. `column` gives the SQL for a column's name."""
+    keys, schema = [column(name) for name in source.order], source.root.schema
+    if schema.key:
+        return keys
+    # A line has a json column as text, and that is how a row prints it too.
+    return [*keys, compose(_DIGEST, columns=joined(column(c.name) for c in schema.columns))]
+
+
+def among_copies(source: Source, bound: Bound | None) -> bool:
+    """Whether the bound lies between identical rows."""
+    return not source.root.schema.key and len(bound or ()) == 3
+
+
+def after_copies(bound: Bound) -> Bound:
+    """Sorts after every copy of the row, and before any other."""
+    return bound[0], f"{bound[1]}+"
 
 
 @dataclass(frozen=True)
@@ -25,8 +49,10 @@ class Span:
     day: date
     start: Bound | None = None
     end: Bound | None = None
-    ctids: Callable[[], str | None] | None = None
-    """Where its rows lay when they were located, if the table has no time index."""
+    ctids: Ctids | None = None
+    """Where its rows lay when they were located, if no index finds just them."""
+    records: int | None = None
+    """How many it should have online, if that is known. A span of copies gets that many."""
 
     def period(self, source: Source) -> str:
         zone = source.timezone
@@ -37,53 +63,44 @@ class Span:
         )
 
     def condition(self, source: Source) -> Composable:
+        """True for its rows. Without ctids, a span of copies takes in all the copies."""
+        copies = among_copies(source, self.start) or among_copies(source, self.end)
+        if self.ctids is None or (self.ctids.count > _MAX_CTIDS and not copies):
+            return self._within_bounds(source)
+        return self.at(source, next(self.ctids.arrays(_MAX_CTIDS)))
+
+    def at(self, source: Source, ctids: str) -> Composable:
+        """True for those of its rows that lie at these ctids."""
+        # `is true` hides the bounds, or the planner would read the whole day by an index on them.
+        if not source.root.partitioned:
+            template = "ctid = any({ctids}::tid[]) and ({bounds}) is true"
+        else:
+            # Pruning needs the day in plain sight. The subquery makes the ctids look cheap to
+            # fetch. Should an index win even so, their second copy makes a hashed filter.
+            template = """{day} and ctid = any((select {ctids}::tid[])::tid[])
+                and (ctid = any({ctids}::tid[])) is true and ({bounds}) is true"""
+        bounds = self._within_bounds(source)
+        return compose(template, day=source.of_day(self.day), bounds=bounds, ctids=ctids)
+
+    def _within_bounds(self, source: Source) -> Composable:
         start = self.start or (source.time.text(day_start(self.day, source.timezone)),)
         end = self.end or (source.time.text(day_end(self.day, source.timezone)),)
+        start = start[:2] if among_copies(source, start) else start
+        end = after_copies(end) if among_copies(source, end) else end
         tied = len(start) > 1 and len(end) > 1 and start[0] == end[0]
         # Wrap the bounds in a subquery, so that the planner does not probe the index for them: that
         # would walk over every row that we have just deleted. Pruning partitions needs constants.
-        hidden = (
-            (self.start or self.end)
-            and len(start + end) == 2
-            and len(source.root.partition_oids) == 1
-        )
+        hidden = (self.start or self.end) and len(start + end) == 2 and not source.root.partitioned
         conditions: list[Composable] = []
         for bound, operator in ((start, ">="), (end, "<")):
             time = compose("(select {t})" if hidden else "{t}", t=source.time.literal(bound[0]))
-            columns: list[Composable] = [Identifier(name) for name in source.order[: len(bound)]]
+            columns = sort_keys(source)[: len(bound)] if len(bound) > 1 else [source.time.sql]
             values = [time, *map(Literal, bound[1:])]
             if len(bound) > 1:  # in terms that an index on the time, or on the key, can serve
                 conditions.append(_compare(columns[:1], operator[0] + "=", values[:1]))
             conditions.append(_compare(columns[tied:], operator, values[tied:]))
-        if not (self.ctids and (ctids := self.ctids())):
-            return all_of([*conditions, source.scope])
-        # `is true` hides the bounds from the planner, which might prefer the key's index.
-        return compose(
-            "{day} and ({bounds}) is true and ctid = any({ctids}::tid[])",
-            day=source.of_day(self.day),
-            bounds=all_of(conditions),
-            ctids=ctids,
-        )
+        return all_of([*conditions, source.scope])
 
 
 def _compare(left: list[Composable], operator: str, right: list[Composable]) -> Composable:
     return compose("({a}) {op} ({b})", a=joined(left), op=SQL(operator), b=joined(right))
-
-
-def cut(
-    transaction: Transaction, source: Source, span: Span, rows: int, by_key: bool
-) -> Iterator[Span]:
-    """Cut at every `rows`-th row, in one pass. Cutting by time alone can use just the index."""
-    query = compose(
-        "select {columns} from {table} where {condition} order by {columns}",
-        columns=joined(map(Identifier, source.order if by_key else source.order[:1])),
-        table=source.root.sql,
-        condition=span.condition(source),
-    )
-    start = span.start
-    for result in each_row(transaction, query, per_trip=_BOUNDS_A_TRIP, start=rows, step=rows):
-        end = tuple((result.get_value(0, n) or b"").decode() for n in range(result.nfields))
-        if end != start:
-            yield replace(span, start=start, end=end)
-            start = end
-    yield replace(span, start=start)

@@ -7,8 +7,8 @@ from typing import Any
 
 from psycopg.sql import SQL, Composable, Identifier
 
-from retention_assets.days import ONE_DAY, day_end, day_start, days_between, stretches
-from retention_assets.postgres.compose import all_of, compose, joined
+from retention_assets.days import ONE_DAY, day_start, days_between
+from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.rows import FINGERPRINT, links, rows_of
 from retention_assets.postgres.source import Source, Table
@@ -45,17 +45,22 @@ class DayCount:
 
 
 def count_days(
-    transaction: Transaction, source: Source, days: Collection[date], children: bool = True
+    transaction: Transaction,
+    source: Source,
+    days: Collection[date],
+    children: bool = True,
+    condition: Composable | None = None,
 ) -> dict[date, DayCount]:
+    """`condition` is a better way to find the rows of these days, if the caller has one."""
     if not days:
         return {}
+    source = source.during(days)
     if not children:
         source = replace(source, tables=source.tables[:1])
     time, zone = source.time, source.timezone
     calendar = days_between(min(days), max(days))
     starts = [time.text(day_start(day, zone)) for day in calendar]
-    ranges = (time.within(day_start(a, zone), day_end(b, zone)) for a, b in stretches(days))
-    condition = all_of([compose("({ranges})", ranges=joined(ranges, " or ")), source.scope])
+    condition = condition or source.of_days(days)
     root, *rest = links(source, condition, day=time.bucket(starts) if len(starts) > 1 else SQL("1"))
     root = replace(root, outputs=compose("{o}, {time} as time", o=root.outputs, time=time.sql))
     queries = (
