@@ -105,7 +105,11 @@ class Inspection:
 
 
 def inspect(
-    database: Database, config: Config, name: str, known: Inspection | None, days: Collection[date] = ()
+    database: Database,
+    config: Config,
+    name: str,
+    known: Inspection | None,
+    days: Collection[date] = (),
 ) -> Inspection:
     """Gives `known` back if the catalog has not changed since. It writes nothing."""
     if known and known.is_current(database, days):

@@ -20,6 +20,9 @@ Only the gate makes a `Verified`, the delete takes nothing that was not made fro
 purge/ may import the delete. A `Verified` lasts as long as the day's lease, which each delete
 checks.
 
+Where no index finds a block's rows, they are found by ctids that `finder.py` noted earlier. No step
+relies on that list: a row that it lacks is not among the proven versions, and so it stays.
+
 With `database.read_url`, the rendering and the gate's digests come from a standby, and step 3 stays
 on the primary. `standby.py` lets a snapshot count only if its own session shows a marker that we
 wrote on the primary after the last row was read. Up to that marker the standby has replayed the
@@ -39,7 +42,11 @@ The facts about PostgreSQL that this relies on:
 - Under REPEATABLE READ, deleting a row that has changed since the snapshot is an error, even
   through a cascade. All parts of one statement see the same rows.
 - A table lock that is taken before the snapshot keeps out DDL, so the catalog that the snapshot
-  shows is the one that the statement runs under.
+  shows is the one that the statement runs under. On a partitioned table we lock only the parent.
+  That keeps out every change to the columns, and DETACH. It lets in ATTACH, and DDL on a partition.
+- A statement locks each partition that it reaches, until the commit, but only after the snapshot.
+  So before the commit we ask a new snapshot whether each partition that we have locked is still as
+  it was inspected. One that was attached, truncated or given a trigger meanwhile is not.
 - pg_stat_get_xact_tuples_deleted counts every row that the transaction has deleted, also through
   cascades and triggers.
 - An advisory lock ends with its session, and exists on one server only. That is the lease.

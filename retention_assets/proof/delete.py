@@ -128,8 +128,9 @@ def _delete(
     days: Sequence[Verified], purger: Database, prove: Callable[[Transaction], _Proven], worker: int
 ) -> None:
     leased = [verified.day for verified in days]
-    inspection, reader, ledger = leased[0].inspection, leased[0].rows, leased[0].ledger
-    source = inspection.source
+    inspection, ledger, dates = leased[0].inspection, leased[0].ledger, [day.date for day in leased]
+    source = inspection.source.during(dates)
+    reader = leased[0].rows if len(leased) == 1 else RowReader(inspection, dates)
     # The locks come before the snapshot, so that the guard sees every hold and DDL that came first.
     opening = [
         *reading(source),
@@ -152,6 +153,7 @@ def _delete(
             updated,
         )
         require_guard(inspection, state)
+        inspection.require_partitions_current(transaction, ledger.database)
         for (_, versions), result in zip(statements, returned, strict=True):
             if reader.parse(result.get_value(0, 0)).final != versions.final:
                 raise OtherVersions

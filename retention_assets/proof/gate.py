@@ -287,7 +287,12 @@ def _is_acceptable(day: LeasedDay, proof: BlockProof, allow_late: bool) -> bool:
     found = proof.difference
     if found is None or day.source.config.rows_may_change:
         return True
-    return not (found.edited or found.gone) and (allow_late or not found.late)
+    # Blocks that are cut by a digest of the row: a pending row that finishes moves to another.
+    by_digest = not day.source.root.schema.key and any(
+        len(bound or ()) > 1 for bound in (proof.block.span.start, proof.block.span.end)
+    )
+    may_have_finished = by_digest and any(each.pending for each in proof.block.revision.extents)
+    return not (found.edited or found.gone) and (allow_late or may_have_finished or not found.late)
 
 
 def _add_block(online: _Online, proof: BlockProof, acceptable: bool) -> None:

@@ -9,7 +9,7 @@ from psycopg.sql import Composable
 from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, Snapshot
 from retention_assets.proof.blocks import ProvenRows, StoredBlock, at_ctids, find_lines, prove_found
 from retention_assets.proof.gate import Verified
-from retention_assets.proof.rows import Ctid, Versions
+from retention_assets.proof.rows import Ctid, RowReader, Versions
 
 _SEAL = object()
 
@@ -61,5 +61,7 @@ class Matcher:
             condition, versions = rows[0].condition, rows[0].versions
             if len(days) > 1:
                 condition = at_ctids(self._snapshot.source, shares, records)
-                versions = days[0].day.rows.versions(transaction, condition)
+                versions = RowReader(days[0].day.inspection, shares).versions(
+                    transaction, condition
+                )
         return ProvenRecords(condition, versions, days, rows, _SEAL)

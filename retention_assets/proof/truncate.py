@@ -97,6 +97,7 @@ def truncate(verified: Verified, purger: Database, leaves: list[Leaf], staying: 
     try:
         with purger.transaction("delete", opening) as transaction:
             require_guard(day.inspection, *transaction.raw(guard([day])))
+            day.inspection.require_partitions_current(transaction, day.ledger.database)
             if read_leaves(transaction, day.source, (leaf.oid for leaf in leaves)) != leaves:
                 raise NotTruncated("its definition changed during the purge")
             transaction.prepend(*BLOCK_SETTINGS)

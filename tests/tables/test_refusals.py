@@ -50,7 +50,7 @@ def test_a_delete_trigger_must_be_acknowledged(both_ways, table):
 @pytest.mark.parametrize("table", ["log", "part"])
 def test_an_acknowledged_trigger_that_keeps_rows_back_rolls_the_block_back(tables, table):
     tables.create(LOG + PART + trigger(table, "before", "return null"))
-    tables.configure(children=PARTS, allow_triggers="on_gone").assert_refuses("DELETE removed")
+    tables.configure(children=PARTS, allow_triggers="on_gone").assert_refuses("rolled back")
 
 
 def test_the_text_of_a_triggers_error_is_not_repeated(tables):
