@@ -68,6 +68,16 @@ def _last_sound_before(day: LeasedDay, name: str) -> Revision | None:
     return None
 
 
+def is_settled(predecessor: Predecessor, restored: Restored) -> bool:
+    """Whether the whole history is known to be purged, whatever is online now."""
+    return predecessor.purged == predecessor.revision.manifest.lines and not (
+        predecessor.doubtful
+        or restored.lines
+        or restored.unlisted_after
+        or any(each.vanished for each in predecessor.earlier)
+    )
+
+
 def compare_with(
     day: LeasedDay, predecessor: Predecessor, restored: Restored, new: Excerpt
 ) -> Succession:
@@ -76,7 +86,7 @@ def compare_with(
     while True:
         try:
             known = find_blocks_online(pasts, new) if unlisted else pasts
-            found = succeed(known, new, partial(_moved_to_other_days, day))
+            found = succeed(known, new, partial(_moved_to_other_days, day, predecessor))
             return _without_effects_of_settings(found, old.manifest, new.definition)
         except Damage as damage:
             damaged = [past for past in pasts if past.name in damage.key]
@@ -107,12 +117,36 @@ def _pasts(day: LeasedDay, predecessor: Predecessor, restored: Restored) -> list
     return pasts
 
 
-def _moved_to_other_days(day: LeasedDay, gone: Excerpt) -> LineSet:
-    """The lines whose key is still in the table: their rows' time was changed."""
+def _moved_to_other_days(day: LeasedDay, predecessor: Predecessor, gone: Excerpt) -> LineSet:
+    """The lines whose key has turned up in another day: their rows' time was changed."""
+    if not day.source.root.schema.key:
+        return NO_LINES
+    moved = _online_in_other_days(day, gone)
+    if gone.definition is predecessor.revision.manifest:
+        never_purged = gone.only(gone.lines - moved - predecessor.purged)
+        moved |= _archived_since_in_earlier_days(day, predecessor.revision, never_purged)
+    return moved
+
+
+def _archived_since_in_earlier_days(day: LeasedDay, since: Revision, gone: Excerpt) -> LineSet:
+    """A run takes earlier days first. It may have purged a row that moved there, a moment ago."""
+    left = gone
+    for entry in day.ledger.entries().values() if gone.lines else ():
+        if entry.archive_date < day.date and entry.key and entry.key.stamp > since.key.stamp:
+            for key in day.archive.revisions(entry.archive_date):
+                if left.lines and key.stamp > since.key.stamp:
+                    with suppress(Damage):  # then the line stays, as a vanished one
+                        other = day.archive.excerpt(day.archive.load(key))
+                        if other.definition.tables[0].key == gone.definition.tables[0].key != ():
+                            left = left.only(compare(left, other).gone)
+    return gone.lines - left.lines
+
+
+def _online_in_other_days(day: LeasedDay, gone: Excerpt) -> LineSet:
     source, root = day.source, day.source.root.schema
     archived = {column.name: column.type for column in gone.definition.tables[0].columns}
     columns = [root.column(name) for name in root.key]
-    if not columns or any(archived.get(c.name) != c.type or c.form == "array" for c in columns):
+    if any(archived.get(c.name) != c.type or c.form == "array" for c in columns):
         return NO_LINES
     aliases = [SQL(f"k{n}") for n in range(len(columns))]
     same_key = all_of(

@@ -1,12 +1,23 @@
 """`retention restore`."""
 
-from typing import Annotated
+import time
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from retention_assets.cli.options import ConfigFile, FirstDay, LastDay, OneSource, read_config
 from retention_assets.errors import ConfigError
-from retention_assets.history.reused_keys import ReusedKeys
+from retention_assets.words import count, printable
+
+if TYPE_CHECKING:
+    from retention_assets.restore.restore import Restored
+
+
+class ReusedKeys(StrEnum):
+    REFUSE = "refuse"
+    ALL = "all"
+    NEWEST = "newest"
 
 
 def restore(
@@ -20,6 +31,12 @@ def restore(
     live: Annotated[
         bool, typer.Option("--live", help="Insert into the source's tables, and hold the days.")
     ] = False,
+    include_vanished: Annotated[
+        bool,
+        typer.Option(
+            "--include-vanished", help="With --live: also rows that were deleted without a purge."
+        ),
+    ] = False,
     skip_damaged: Annotated[
         bool, typer.Option("--skip-damaged", help="Rescue what is sound, and exit with 1.")
     ] = False,
@@ -27,16 +44,28 @@ def restore(
         int | None, typer.Option(metavar="N", help="With --into and one day: just this revision.")
     ] = None,
     reused_keys: Annotated[
-        ReusedKeys, typer.Option(help="What to keep if a purged record's key was used again.")
+        ReusedKeys,
+        typer.Option(
+            help="With --live, `newest` accepts that a record stays out because its key is taken. "
+            "--into always keeps all."
+        ),
     ] = ReusedKeys.REFUSE,
     config: ConfigFile = None,
 ) -> None:
     """Bring archived rows back from the store. It is safe to run again."""
-    from retention_assets.restore import restore as engine
+    from retention_assets.run import restore as engine
     from retention_assets.run.services import Services
 
     if live == (into is not None):
         raise ConfigError("Say where the rows go: give either --into SCHEMA or --live.")
+    if live and reused_keys == ReusedKeys.ALL:
+        raise ConfigError("The live tables take each key once. Give --reused-keys all an --into.")
+    if not live and reused_keys == ReusedKeys.NEWEST:
+        raise ConfigError(
+            "--into keeps every record, also two with one key. Leave out --reused-keys newest, "
+            "and pick the newest with SELECT DISTINCT ON, or load one revision with --revision."
+        )
+    began = time.monotonic()
     with Services(read_config(invocation, config)) as services:
         done = engine.restore(
             services,
@@ -46,15 +75,37 @@ def restore(
             into=into,
             skip_damaged=skip_damaged,
             only_revision=revision,
-            reused_keys=reused_keys,
+            include_vanished=include_vanished,
         )
-    rows = ", ".join(f"{count:,} rows into {table}" for table, count in done.inserted.items())
-    print(f"{source} {first} to {last}  restored {rows} ({done.seconds:.1f} s)")
-    if done.passed_over:
-        rows = ", ".join(f"{count:,} rows of {table}" for table, count in done.passed_over.items())
-        print(f"Already there, or superseded by a newer revision: {rows}.")
+    rows = ", ".join(f"{count(n, 'row')} into {printable(t)}" for t, n in done.inserted.items())
+    print(f"{source} {first} to {last}  restored {rows} ({time.monotonic() - began:.1f} s)")
+    if done.already_there:
+        print(f"{count(done.already_there, 'record was', 'records were')} there already.")
+    if done.vanished:
+        vanished = f"{count(done.vanished, 'record')} that vanished without a purge"
+        if live and not include_vanished:
+            print(f"Left out: {vanished}. --include-vanished brings such records back too.")
+        else:
+            print(f"Included: {vanished}. `retention diff` lists such records.")
+    _print_left_out(done)
     if live:
         print("These days are on hold. `retention hold release` lets them be purged again.")
     if done.losses:
-        print(f"Incomplete: {len(done.losses)} damaged or missing parts were skipped.")
+        print(f"Incomplete: {count(len(done.losses), 'day is', 'days are')} damaged or missing.")
+    if done.losses or (done.left_out and reused_keys != ReusedKeys.NEWEST):
         raise typer.Exit(1)
+
+
+def _print_left_out(done: "Restored") -> None:
+    for key, each in sorted(done.left_out.items()):
+        more = ", ..." * (len(each.lines) > len(each.keys))
+        print(
+            f"Left out: {count(len(each.lines), 'record')} of {key.day}, revision {key.revision}, "
+            f"{'lines' if len(each.lines) > 1 else 'line'} {each.lines}. Another row has the key: "
+            f"{printable(', '.join(each.keys.values()))}{more}."
+        )
+    if done.left_out:
+        print(
+            "Nothing was overwritten, and the archive keeps them. --into SCHEMA restores every "
+            "record. --reused-keys newest accepts this outcome, and exits with 0."
+        )

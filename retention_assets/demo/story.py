@@ -26,9 +26,9 @@ from retention_assets.errors import RetentionError
 from retention_assets.graph.in_process import run_in_process
 from retention_assets.history.query import query
 from retention_assets.online import AttemptLog
-from retention_assets.restore.restore import restore
 from retention_assets.run.catch_up import Request
 from retention_assets.run.outcomes import Archived, Failed, NotPurged, Outcome, Purged
+from retention_assets.run.restore import restore
 from retention_assets.run.services import Services
 
 ZONE = "Asia/Shanghai"

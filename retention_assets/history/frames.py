@@ -1,9 +1,8 @@
-"""`read_archive`: a range of days as pandas frames, verified and with its revisions combined."""
+"""`read_archive`: the history of a range of days, verified, as pandas frames."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import date
-from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
@@ -12,15 +11,14 @@ from retention_assets.config import Config
 from retention_assets.config.file import as_config
 from retention_assets.config.values import parse_day
 from retention_assets.errors import ConfigError
-from retention_assets.history.days import check_range, require_whole
-from retention_assets.history.frame_keys import Entries, SeenKeys
 from retention_assets.history.frame_values import parse_records, to_frame
-from retention_assets.history.precedence import Ranked, winners_first
-from retention_assets.history.reused_keys import ReusedKeys
-from retention_assets.history.verify import ledger_entries
-from retention_assets.ledger.days import Entry
-from retention_assets.run.services import Services
+from retention_assets.history.records import DayHistory, read_history
+from retention_assets.history.whole import verified_range
 from retention_assets.store.archive import SourceArchive
+from retention_assets.store.location import open_store
+from retention_assets.words import count
+
+log = logging.getLogger(__name__)
 
 
 def read_archive(
@@ -30,48 +28,42 @@ def read_archive(
     config: Config | str | Path | None = None,
     *,
     skip_damaged: bool = False,
-    reused_keys: str = ReusedKeys.REFUSE,
+    reused_keys: str = "all",
 ) -> Iterator[pd.DataFrame]:
-    """Each archived record of these days once, a block to a frame.
+    """Each record of these days' history once, a block to a frame, oldest first.
 
     It needs only the store, and has verified the whole range by the time it returns.
-    `config` defaults to `$RETENTION_CONFIG`, else ./retention.yaml. It raises on reaching a purged
-    record whose key went to another, unless `reused_keys` is "all" or "newest".
+    `config` defaults to `$RETENTION_CONFIG`, else ./retention.yaml. No record hides another with
+    the same key, which is all that `reused_keys` can ask for.
     """
-    choice = ReusedKeys(reused_keys)
+    if reused_keys not in ("all", "refuse"):
+        raise ConfigError(
+            f"reused_keys is {reused_keys!r}, but every record is read now, oldest first. Leave "
+            'it out, and keep the newest of each key with drop_duplicates(KEY, keep="last").'
+        )
     try:
         first, last = parse_day(str(first_day)), parse_day(str(last_day))
     except ValueError as error:
         raise ConfigError(f"{error}.") from None
-    with Services(as_config(config)) as services:
-        days = list(check_range(services, source, first, last, {}, block_digests=True))
-    if not days:
+    settings = as_config(config)
+    settings.source(source)
+    archive = SourceArchive(open_store(settings.store), source, settings.instance_id)
+    history = verified_range(archive, settings, first, last, {}, skip_damaged=skip_damaged)
+    if not history.days and not history.losses:
         raise ConfigError(f"The store has nothing for {source} from {first} to {last}.")
-    require_whole(days, skip_damaged)
-    entries = cache(partial(_entries, services.config, source))
-    return _frames(services.archive(source), winners_first(days), choice, entries)
+    if vanished := sum(day.vanished for day in history.days):
+        records = count(vanished, "record")
+        log.warning("%s: this includes %s that vanished without a purge.", source, records)
+    return _frames(archive, history.days)
 
 
-def _entries(config: Config, source: str) -> dict[date, Entry]:
-    with Services(config) as services:
-        return ledger_entries(services.ledger(source))
-
-
-def _frames(
-    archive: SourceArchive, plan: list[Ranked], choice: ReusedKeys, entries: Entries
-) -> Iterator[pd.DataFrame]:
-    definitions = [ranked.revision.manifest for ranked in reversed(plan)]
+def _frames(archive: SourceArchive, days: list[DayHistory]) -> Iterator[pd.DataFrame]:
+    definitions = [manifest for day in days for manifest in day.manifests]
     columns = [column.name for each in definitions for column in each.tables[0].columns]
     children = [t.field for each in definitions for t in each.tables if t.parent_path == ""]
     names = list(dict.fromkeys(columns + children))
-    filled = [ranked for ranked in plan if ranked.revision.manifest.record_count]
-    with closing(SeenKeys(filled, choice, entries)) as seen:
-        for ranked in filled:
-            for block, lines in archive.read_blocks(ranked.revision):
-                records = parse_records(lines, ranked.revision.manifest)
-                if len(filled) > 1:
-                    records = seen.admitted(ranked, block, records)
-                if records:
-                    yield to_frame(records, ranked.revision.manifest, names)
-    if plan and not filled:  # so that `pandas.concat` has something to take
+    for day in days:
+        for manifest, lines in read_history(archive, day):
+            yield to_frame(parse_records(lines, manifest), manifest, names)
+    if days and not any(day.records for day in days):  # so that `pandas.concat` has something
         yield to_frame([], definitions[-1], names)

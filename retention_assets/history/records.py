@@ -13,7 +13,7 @@ from retention_assets.days import require_range
 from retention_assets.errors import Damage
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.lines import NO_LINES, LineSet
-from retention_assets.format.manifest import Extent, Manifest, Revision, extents_of
+from retention_assets.format.manifest import Earlier, Extent, Manifest, Revision, extents_of
 from retention_assets.parallel import CORES, in_order
 from retention_assets.store.archive import SourceArchive
 
@@ -28,6 +28,13 @@ class Part:
     lines: LineSet
     vanished: LineSet = NO_LINES
     """Those of `lines` that something other than a purge deleted."""
+
+    @classmethod
+    def of(cls, revision: Revision, listed: Earlier) -> "Part":
+        return cls(revision, listed.purged | listed.vanished, listed.vanished)
+
+    def only(self, lines: LineSet) -> "Part":
+        return Part(self.revision, self.lines & lines, self.vanished & lines)
 
 
 @dataclass(frozen=True)
@@ -98,10 +105,7 @@ def day_histories(
 def history_as_of(archive: SourceArchive, revision: Revision) -> DayHistory:
     """What the day's history was while this revision was its newest."""
     day = revision.key.day
-    earlier = (
-        Part(archive.load_earlier(day, each), each.purged | each.vanished, each.vanished)
-        for each in archive.earlier(revision)
-    )
+    earlier = (Part.of(archive.load_earlier(day, e), e) for e in archive.earlier(revision))
     return DayHistory(day, (*earlier, Part(revision, revision.manifest.lines)))
 
 
@@ -124,6 +128,12 @@ def read_part(archive: SourceArchive, part: Part) -> Generator[tuple[LineSet, by
         for extent, lines in blocks:
             if wanted := part.lines.within(extent.lines):
                 yield wanted, pick(lines, extent.lines, wanted)
+
+
+def verify_part(archive: SourceArchive, part: Part) -> None:
+    """Reads what `read_part` would read."""
+    for _ in _blocks(archive, part):
+        pass
 
 
 def pick(lines: bytes, numbers: Sequence[int], wanted: LineSet) -> bytes:

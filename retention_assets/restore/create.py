@@ -1,12 +1,13 @@
 """The tables of `restore --into`: every column that was ever archived, and no constraint but a key.
 
 Each carries a comment that marks it as ours. That of the source's own table also lists the
-revisions that it is being filled from, in the order in which they load.
+revisions and lines that it is filled from. Until a restore has finished, a table beside them says
+which of those lines are in, so that running it again loads each just once.
 """
 
-import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
@@ -17,10 +18,16 @@ from psycopg.sql import SQL, Composable, Identifier
 from retention_assets.config import Config
 from retention_assets.config.model import table_names
 from retention_assets.errors import ConfigError, Refused
+from retention_assets.format.keys import RevisionKey
+from retention_assets.format.lines import NO_LINES, LineSet
+from retention_assets.format.manifest import sha256
 from retention_assets.format.schema import Column, Definition, TableSchema
+from retention_assets.history.records import Part
+from retention_assets.history.whole import VerifiedRange
 from retention_assets.postgres.catalog.relations import MAX_NAME_BYTES, find_table, schema_exists
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Database, Transaction
+from retention_assets.restore.create_keys import add_keys, drop_keys
 from retention_assets.restore.create_types import TypeNames
 from retention_assets.restore.destination import Destination, Slot, Target
 
@@ -30,6 +37,8 @@ _ELSEWHERE = "Name another schema."
 _RELATIONS = """
 select c.oid, c.relname as name, coalesce(obj_description(c.oid, 'pg_class'), '') as comment
 from pg_class c join pg_namespace n on n.oid = c.relnamespace where n.nspname = {schema}"""
+_START = """
+drop table if exists {progress}; create table {progress} (revision text, lines text)"""
 
 
 class Copies:
@@ -40,18 +49,20 @@ class Copies:
             raise ConfigError(f"--into needs a schema's name, of 1 to {MAX_NAME_BYTES} bytes.")
         self._database, self._config, self._schema = database, config, schema
         self._mark = f"Restored by retention-assets from {source}/{config.instance_id}.\n"
+        self._progress_name = f"retention_restoring_{_digest(self._mark)}"
+        self._progress = Identifier(schema, self._progress_name)
 
     def days(self) -> set[date]:
         """The days that earlier restores put here."""
         with self._database.transaction("read") as transaction:
-            _, revisions = self._recorded(self._relations(transaction))
-        return {date.fromisoformat(name.partition("/")[0]) for name in revisions}
+            _, plan = self._recorded(self._relations(transaction))
+        return set(map(_day_of, plan))
 
-    def prepare(
-        self, definitions: Sequence[Definition], revisions: Sequence[tuple[date, str]], unique: bool
-    ) -> Destination:
-        """Both are winners first. Rows stay only if no revision that outranks them has come."""
-        plan = [f"{day}/{name}" for day, name in revisions]
+    def prepare(self, history: VerifiedRange) -> tuple[Destination, list[Part]]:
+        """Gives the parts that are still to load. Rows stay only if the history still has them."""
+        parts = [part for day in history.days for part in day.parts]
+        definitions = [part.revision.manifest for part in reversed(parts)]
+        plan = [f"{_name(part.revision.key)} {part.lines}" for part in parts]
         with self._database.transaction() as transaction:
             present, live = self._relations(transaction), self._live_tables(transaction)
             if not schema_exists(transaction, self._schema):
@@ -65,29 +76,70 @@ class Copies:
                 archived: self._target(names[archived], each, types, notes)
                 for archived, each in versions.items()
             }
-            creates = joined((_create(target, unique) for target in tables.values()), ";\n")
-            layout = hashlib.sha256(creates.as_string().encode()).hexdigest()[:16]
+            targets = list(tables.values())
+            creates = joined(map(_create, targets), ";\n")
+            layout = _digest(creates.as_string())
             old_layout, old_plan = self._recorded(present)
-            unchanged = (old_layout, old_plan) == (layout, plan)
+            in_use = False
             for (namespace, _), name in names.items():
                 if table := present.get(name):
-                    in_use = namespace == self._schema or table.oid in live
-                    self._require_ours(table, in_use, unchanged)
-            self._require_nothing_lost(old_plan, plan)
+                    in_use |= (is_live := namespace == self._schema or table.oid in live)
+                    self._require_ours(table, is_live, (old_layout, old_plan) == (layout, plan))
+            self._require_nothing_lost(set(old_plan) - set(plan), history)
+
             old = [Identifier(self._schema, name) for name in names.values() if name in present]
-            rebuild = old_layout != layout or len(old) < len(names)
-            empty = rebuild or plan[: len(old_plan)] != old_plan
-            if old and empty:
-                clear = "drop table {old}" if rebuild else "truncate {old}"
-                transaction.raw(compose(clear, old=joined(old)))
-            if rebuild:
-                transaction.raw(creates)
-            for position, target in enumerate(tables.values()):
+            loaded = self._loaded(transaction, present, old_plan)
+            if old_layout != layout or len(old) < len(names):
+                transaction.raw(*[compose("drop table {t}", t=joined(old))] * bool(old), creates)
+                loaded = {}
+            elif not in_use and (
+                not set(old_plan) <= set(plan) or _lost_rows(transaction, targets[0], loaded)
+            ):
+                transaction.raw(compose("truncate {old}", old=joined(old)))
+                loaded = {}
+            parts = [
+                part.only(part.lines - loaded.get(_name(part.revision.key), NO_LINES))
+                for part in parts
+            ]
+            if not in_use and any(part.lines for part in parts):
+                drop_keys(transaction, targets)
+            transaction.raw(
+                compose(_START, progress=self._progress),
+                *(self._note(name, lines) for name, lines in loaded.items()),
+            )
+            for position, target in enumerate(targets):
                 text = self._mark + ("" if position else json.dumps([layout, plan]))
                 transaction.raw(compose("comment on table {t} is {c}", t=target.sql, c=text))
-        return Destination(
-            tables, types, types.namespaces, tuple(notes), live=False, empty=empty, unique=unique
-        )
+        tables |= {(d.tables[0].namespace, d.tables[0].name): targets[0] for d in definitions}
+        return Destination(tables, types, types.namespaces, tuple(notes), live=False), parts
+
+    def note_loaded(self, part: Part) -> list[Composable]:
+        """It belongs in the transaction that inserts these lines."""
+        return [self._note(_name(part.revision.key), part.lines)]
+
+    def finish(self, destination: Destination) -> list[str]:
+        """Adds the keys, and says which tables have one twice."""
+        targets = {target.label: target for target in destination.tables.values()}
+        notes = add_keys(self._database, list(targets.values()))
+        with self._database.transaction() as transaction:
+            transaction.raw(compose("drop table {progress}", progress=self._progress))
+        return notes
+
+    def _note(self, name: str, lines: LineSet) -> Composable:
+        insert = "insert into {progress} values ({name}, {lines})"
+        return compose(insert, progress=self._progress, name=name, lines=str(lines))
+
+    def _loaded(
+        self, transaction: Transaction, relations: dict[str, Any], plan: list[str]
+    ) -> dict[str, LineSet]:
+        """The lines that are in the tables, by revision."""
+        rows = [entry.partition(" ")[::2] for entry in plan]
+        if self._progress_name in relations:
+            rows = transaction.rows(compose("select * from {progress}", progress=self._progress))
+        found = defaultdict(list)
+        for name, lines in rows:
+            found[name].append(LineSet.parse(lines))
+        return {name: LineSet.union(sets) for name, sets in found.items()}
 
     def _relations(self, transaction: Transaction) -> dict[str, Any]:
         return {row.name: row for row in transaction.rows(compose(_RELATIONS, schema=self._schema))}
@@ -116,12 +168,16 @@ class Copies:
         if not ours:
             raise ConfigError(f"{subject} exists, and is no restore of this source. {_ELSEWHERE}")
 
-    def _require_nothing_lost(self, old_plan: list[str], plan: list[str]) -> None:
-        if gone := set(old_plan) - set(plan):
-            raise Refused(
-                f"The schema {self._schema} holds rows of {min(gone)}, which the store no longer "
-                f"has whole, so they may be the last copy. {_ELSEWHERE}"
-            )
+    def _require_nothing_lost(self, dropped: set[str], history: VerifiedRange) -> None:
+        """Rows may give way only to a history of their day that is whole, and no older."""
+        newest = {day.day: _name(day.newest.key) for day in history.days}
+        for entry in sorted(dropped):
+            name, day = entry.partition(" ")[0], _day_of(entry)
+            if day in history.losses or newest.get(day, "") < name:
+                raise Refused(
+                    f"The schema {self._schema} holds rows of {name}, which this restore would "
+                    f"not bring back, so they may be the last copy. {_ELSEWHERE}"
+                )
 
     def _target(
         self, name: str, versions: list[TableSchema], types: TypeNames, notes: list[str]
@@ -153,13 +209,29 @@ def _require_short_names(transaction: Transaction, definitions: Sequence[Definit
         )
 
 
+def _name(key: RevisionKey) -> str:
+    return f"{key.day}/{key.name}"
+
+
+def _day_of(entry: str) -> date:
+    return date.fromisoformat(entry.partition("/")[0])
+
+
+def _digest(text: str) -> str:
+    return sha256(text.encode())[:16]
+
+
+def _lost_rows(transaction: Transaction, target: Target, loaded: dict[str, LineSet]) -> bool:
+    rows: int = transaction.value(compose("select count(*) from {table}", table=target.sql))
+    return rows < sum(map(len, loaded.values()))
+
+
 def _versions(definitions: Sequence[Definition]) -> dict[tuple[str, str], list[TableSchema]]:
-    """Each table as each revision has it. Their own table is the same in all."""
-    if len({(d.tables[0].label, d.tables[0].key) for d in definitions}) > 1:
-        raise Refused("These revisions differ in table or key. Restore each stretch by itself.")
+    """Each table as each revision has it. The source's own goes by the name that it had last."""
     versions: dict[tuple[str, str], list[TableSchema]] = {}
     for table in (table for definition in definitions for table in definition.tables):
-        versions.setdefault((table.namespace, table.name), []).append(table)
+        named = table if table.path else definitions[0].tables[0]
+        versions.setdefault((named.namespace, named.name), []).append(table)
     return versions
 
 
@@ -181,12 +253,6 @@ def _common_type(names: frozenset[str], column: Column, types: TypeNames) -> Com
     return SQL("numeric") if unsized <= {"numeric", *_INTEGERS} else None
 
 
-def _create(target: Target, unique: bool) -> Composable:
-    template = "create table {table} ({columns})"
-    if target.key and unique:
-        template = "create table {table} ({columns}, primary key ({key}))"
-    elif target.key:
-        template += "; create index on {table} ({key})"
+def _create(target: Target) -> Composable:
     columns = (joined([Identifier(name), slot.type], " ") for name, slot in target.slots.items())
-    key = joined(map(Identifier, target.key))
-    return compose(template, table=target.sql, columns=joined(columns), key=key)
+    return compose("create table {table} ({columns})", table=target.sql, columns=joined(columns))

@@ -1,165 +1,176 @@
 """Brings a range of days back from the store, into new tables or into the live ones.
 
-Revisions load winners first, and a record goes in, with its children, only if its key is absent.
-That one rule combines revisions, spares online rows, and lets a restore be run again.
+Each transaction records which lines it inserted. So a restore can be run again, with no key.
 """
 
 import logging
-import time
-from collections import Counter
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from datetime import date
 
-from retention_assets.admin.holds import add_hold
+from psycopg.sql import Composable
+
 from retention_assets.days import stretches
-from retention_assets.errors import ConfigError, DatabaseError, Unavailable
+from retention_assets.errors import ConfigError, Refused
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.manifest import Block, Manifest, Revision
-from retention_assets.history.reused_keys import ReusedKeys, refusal
-from retention_assets.parallel import in_order
+from retention_assets.format.manifest import Manifest
+from retention_assets.history.records import DayHistory, Part, verify_part
+from retention_assets.history.whole import VerifiedRange, verified_range
+from retention_assets.ledger import holds
+from retention_assets.ledger.days import Entry, Ledger
+from retention_assets.ledger.lease import Lease, take_lease
+from retention_assets.ledger.restores import put_back
+from retention_assets.postgres.source import Source
+from retention_assets.proof.day import LeasedDay
+from retention_assets.restore.absent import absent_parts, lines_with_a_twin
 from retention_assets.restore.create import Copies
-from retention_assets.restore.destination import Destination, exclusively
+from retention_assets.restore.destination import Destination
 from retention_assets.restore.live import live_destination
-from retention_assets.restore.load import KeyTaken, Loader
+from retention_assets.restore.load import Loaded, Loader
 from retention_assets.restore.omitted import omission_notes, require_defaults
-from retention_assets.restore.plan import Plan, plan_restore
-from retention_assets.retries import retrying
-from retention_assets.run.services import Services
+from retention_assets.store.archive import SourceArchive
 
 log = logging.getLogger(__name__)
 
 HOLD_REASON = "restored"
 
 
-@dataclass(frozen=True)
-class Restored:
-    inserted: dict[str, int]
-    """Rows per table."""
-    passed_over: dict[str, int]
-    """Rows whose key, or whose record's, was there: online, restored, or in a newer revision."""
-    notes: tuple[str, ...]
+@dataclass
+class Restored(Loaded):
+    """What a restore has done, over all its attempts."""
+
+    records: int = 0
+    """Those of the range's history."""
+    already_there: int = 0
+    vanished: int = 0
+    """Of a live restore, those that were not online. It leaves them out unless asked."""
+    notes: tuple[str, ...] = ()
     """How the tables differ from what was archived."""
-    losses: tuple[str, ...]
-    """The damage that `skip_damaged` passed over."""
-    seconds: float
+    losses: dict[date, str] = field(default_factory=dict)
+    """The damage that was skipped."""
 
 
-def restore(
-    services: Services,
-    source: str,
-    first: date,
-    last: date,
-    *,
-    into: str | None,
-    skip_damaged: bool = False,
-    only_revision: int | None = None,
-    reused_keys: str = ReusedKeys.REFUSE,
-) -> Restored:
-    """`into` names a schema for new tables. None means the live tables."""
-    began, choice = time.monotonic(), ReusedKeys(reused_keys)
-    if only_revision is not None and (into is None or first != last):
-        raise ConfigError("--revision takes one day and --into, with a schema of its own.")
-    if choice == ReusedKeys.ALL and into is None:
-        raise ConfigError("The live tables take each key once. Give --reused-keys all an --into.")
-    services.config.source(source)
-    copies = None if into is None else Copies(services.database, services.config, source, into)
-    with exclusively(services.database, source, into):
-        if copies:
+@dataclass(frozen=True)
+class Restorer:
+    """Each method is one attempt, and goes on from where any earlier one stopped."""
+
+    ledger: Ledger
+    archive: SourceArchive
+    first: date
+    last: date
+    skip_damaged: bool
+    done: Restored = field(default_factory=Restored)
+
+    def into(self, schema: str, entries: Mapping[date, Entry], revision: int | None) -> None:
+        copies = Copies(self.ledger.database, self.ledger.config, self.archive.source, schema)
+        with take_lease(self.ledger, f"restore into {schema}", "that schema") as lease:
             # Its tables may have to be filled afresh, and must lose no day.
-            earlier = stretches(day for day in copies.days() if not first <= day <= last)
-            plan = plan_restore(services, source, [(first, last), *earlier], skip_damaged)
-            if only_revision is not None:
-                plan = plan.only(first, only_revision)
-            names = [(revision.key.day, revision.key.name) for revision in plan.revisions]
-            destination = copies.prepare(plan.manifests, names, unique=choice != ReusedKeys.ALL)
-        else:
-            plan, destination = _hold(services, source, first, last, skip_damaged)
-        notes = (*destination.notes, *omission_notes(plan.current, live=destination.live))
-        for note in notes:
-            log.warning("%s: %s", source, note)
-        inserted = Counter(dict.fromkeys((t.label for t in destination.tables.values()), 0))
-        for n, revision in enumerate(r for r in plan.revisions if r.manifest.record_count):
-            guarded = choice != ReusedKeys.NEWEST and revision.key in plan.purged
-            empty = destination.empty and n == 0
-            inserted.update(_load(services, destination, revision, guarded=guarded, empty=empty))
-    passed_over = dict(_archived(destination, plan.manifests) - inserted)
-    seconds = time.monotonic() - began
-    return Restored(dict(inserted), passed_over, notes, plan.losses, seconds)
+            others = stretches(day for day in copies.days() if not self.first <= day <= self.last)
+            if revision is None:
+                history = self._verified(entries, others)
+            elif others:
+                raise ConfigError("That schema holds other days. Give --revision one of its own.")
+            else:
+                history = self._one_revision(revision)
+            destination, parts = copies.prepare(history)
+            self.done.vanished = sum(day.vanished for day in history.days)
+            self._load(history, destination, lease, parts, copies.note_loaded)
+            self._note(*copies.finish(destination))
+
+    def live(
+        self,
+        source: Source,
+        lease_day: Callable[[date], AbstractContextManager[LeasedDay]],
+        include_vanished: bool,
+    ) -> None:
+        with take_lease(self.ledger, "live restore", "the live restore") as lease:
+            history, destination = self._hold(source)
+            parts = []
+            for each in (each for each in history.days if each.records):
+                with lease_day(each.day) as day:
+                    parts += absent_parts(day, each)
+            self.done.vanished = sum(len(part.vanished) for part in parts)
+            if not include_vanished:
+                parts = [part.only(part.lines - part.vanished) for part in parts]
+            self._load(history, destination, lease, parts, self._put_back)
+            self.done.already_there -= 0 if include_vanished else self.done.vanished
+            for part in parts:
+                if left_out := self.done.left_out.get(part.revision.key):
+                    with lease_day(part.revision.key.day) as day:
+                        twins = lines_with_a_twin(day, part.only(left_out.lines))
+                    self.done.excuse(part.revision.key, twins)
+                    self.done.already_there += len(twins)
+
+    def _put_back(self, part: Part) -> list[Composable]:
+        """A vanished record needs no entry: the next revision knows it by its content."""
+        purged = part.lines - part.vanished
+        return [put_back(self.ledger, part.revision.key, purged)] if purged else []
+
+    def _verified(
+        self, entries: Mapping[date, Entry], others: Sequence[tuple[date, date]] = ()
+    ) -> VerifiedRange:
+        ranges = [
+            verified_range(
+                self.archive, self.ledger.config, *days, entries, skip_damaged=self.skip_damaged
+            )
+            for days in sorted([(self.first, self.last), *others])
+        ]
+        days = [day for each in ranges for day in each.days]
+        losses = {day: loss for each in ranges for day, loss in each.losses.items()}
+        if not days:
+            raise (Refused if losses else ConfigError)(
+                f"The store has nothing to restore for {self.archive.source} from {self.first} "
+                f"to {self.last}."
+            )
+        return VerifiedRange(days, losses)
+
+    def _one_revision(self, number: int) -> VerifiedRange:
+        keys = {key.revision: key for key in self.archive.revisions(self.first)}
+        if number not in keys:
+            stored = ", ".join(map(str, keys)) or "none"
+            raise ConfigError(f"{self.first} has no revision {number}. The store has {stored}.")
+        revision = self.archive.load(keys[number])
+        verify_part(self.archive, part := Part(revision, revision.manifest.lines))
+        return VerifiedRange([DayHistory(self.first, (part,))], {})
+
+    def _hold(self, source: Source) -> tuple[VerifiedRange, Destination]:
+        """Plans a live restore and holds its days. One that is refused leaves no hold."""
+
+        def listing() -> list[RevisionKey]:
+            return [key for key in self.archive.revisions() if self.first <= key.day <= self.last]
+
+        while True:
+            before, history = listing(), self._verified(self.ledger.entries())
+            live = live_destination(self.ledger.database, source, _manifests(history))
+            require_defaults(self.ledger.database, source, _manifests(history))
+            holds.add(self.ledger, history.days[0].day, history.days[-1].day, HOLD_REASON)
+            # Otherwise a run may have purged records of a revision that we have not seen.
+            if listing() == before:
+                return history, live
+
+    def _load(
+        self,
+        history: VerifiedRange,
+        destination: Destination,
+        lease: Lease,
+        parts: list[Part],
+        note_loaded: Callable[[Part], list[Composable]],
+    ) -> None:
+        done, labels = self.done, [table.label for table in destination.tables.values()]
+        self._note(*destination.notes, *omission_notes(_manifests(history), live=destination.live))
+        done.inserted = dict.fromkeys(labels, 0) | done.inserted
+        done.records = sum(day.records for day in history.days)
+        to_load = sum(len(part.lines) for part in parts)
+        done.already_there = done.records - to_load - done.inserted[labels[0]]
+        done.left_out, done.losses = {}, history.losses
+        Loader(self.archive, destination, lease, note_loaded).load(parts, done)
+
+    def _note(self, *notes: str) -> None:
+        for note in (note for note in notes if note not in self.done.notes):
+            log.warning("%s: %s", self.archive.source, note)
+            self.done.notes += (note,)
 
 
-def _hold(
-    services: Services, source: str, first: date, last: date, skip_damaged: bool
-) -> tuple[Plan, Destination]:
-    """Plans a live restore and holds its days. One that is refused leaves no hold."""
-
-    def listing() -> list[RevisionKey]:
-        keys = retrying(services.config.limits, source)(services.archive(source).revisions)
-        return [key for key in keys if first <= key.day <= last]
-
-    while True:
-        before = listing()
-        plan = plan_restore(services, source, [(first, last)], skip_damaged)
-        inspected = services.inspect(source).source
-        live = live_destination(services.database, inspected, plan.manifests)
-        require_defaults(services.database, inspected, plan.current)
-        days = [revision.key.day for revision in plan.revisions]
-        add_hold(services, source, min(days), max(days), HOLD_REASON)
-        # Otherwise a run may have purged a newer version of a record than the one we would load.
-        if listing() == before:
-            return plan, live
-
-
-def _archived(destination: Destination, manifests: list[Manifest]) -> Counter[str]:
-    rows: Counter[str] = Counter()
-    for manifest in manifests:
-        for table in manifest.tables:
-            if target := destination.target(table):
-                rows[target.label] += manifest.child_counts.get(table.path, manifest.record_count)
-    return rows
-
-
-def _load(
-    services: Services, destination: Destination, revision: Revision, *, guarded: bool, empty: bool
-) -> Counter[str]:
-    """A revision has each key once, so its blocks can go in side by side.
-
-    If `guarded`, none of its final records may be hidden by another record with the same key.
-    """
-    manifest, inserted = revision.manifest, Counter[str]()
-    subject = f"{manifest.source} {revision.key.day}"
-
-    def load_all() -> None:
-        nonlocal empty
-        loader = Loader(services.database, destination, manifest)
-
-        def load(stored: tuple[Block, bytes]) -> dict[str, int]:
-            block, lines = stored
-            purged = block.final_counts[0] if guarded else 0
-            return loader.load(lines, purged=purged, empty=empty) if block.records else {}
-
-        try:
-            with (
-                closing(services.archive(manifest.source).read_blocks(revision)) as blocks,
-                closing(in_order(load, blocks, services.config.limits.workers, ahead=1)) as done,
-            ):
-                for counts in done:
-                    inserted.update(counts)
-        finally:
-            empty = False  # another attempt finds some of the blocks there
-
-    try:
-        retrying(services.config.limits, subject)(load_all)
-    except KeyTaken as taken:
-        every = "--into SCHEMA " * destination.live + "--reused-keys all"
-        raise refusal(manifest, taken.table, every, "--reused-keys newest") from None
-    except DatabaseError as error:
-        if isinstance(error, Unavailable):
-            raise
-        advice = " Or restore with --into SCHEMA, which takes any record." * destination.live
-        raise DatabaseError(
-            f"{subject}: a block of revision {revision.key.revision} was not restored. {error} "
-            f"Remove the cause and run the restore again.{advice}",
-            error.sqlstate,
-        ) from None
-    return inserted
+def _manifests(history: VerifiedRange) -> list[Manifest]:
+    return [manifest for day in history.days for manifest in day.manifests]

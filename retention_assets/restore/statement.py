@@ -1,67 +1,84 @@
-"""The one statement that inserts a block's records with their children. PostgreSQL parses them."""
+"""The one statement that inserts records with their children. PostgreSQL parses them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from decimal import Decimal
 
 from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.format.schema import EXACT_FIELD, Column, Definition, TableSchema
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.records.rows import with_queries
+from retention_assets.restore.deep_json import DEEP_FIELD
 from retention_assets.restore.destination import Destination, Slot, Target
 
+STAGED = SQL("pg_temp.retention_blocks")
+"""A table of (block, records), for loading several blocks in one statement."""
+
+_ONE_BLOCK = SQL("(select 0 as block, $1::bytea as records)")
 _RECORDS = """
-select {outputs}, r.line <= $2::int8 as purged
-from rows from (json_to_recordset(convert_from($1, 'UTF8')::json) as ({fields}))
+select {outputs}, b.block, r.line
+from {blocks} b, rows from (json_to_recordset(convert_from(b.records, 'UTF8')::json) as ({fields}))
     with ordinality r ({aliases}, line)"""
 _CHILDREN = """
-select {outputs}, p.purged
-from {above} p, rows from (json_to_recordset(p.{nested}) as ({fields})) r ({aliases})"""
-# `found` is null if the key is free, and else whether it is this very row that has it. The offset
-# keeps it to one probe a row.
-_ROWS = """
-select * from (select *, {found} as found from ({parsed}) x offset 0) x
-where found is null or purged and not found"""
+select {outputs}, p.block, p.line
+from {above} p, rows from (json_to_recordset(p.{nested}) as ({fields})) r ({aliases})
+where {parent_is_new}"""
+# `taken` is null if the row can go in, false if it is there already, and true if another row has
+# its key. The offset keeps it to one probe a row.
+_ROWS = "select *, {taken} as taken from ({parsed}) x offset 0"
+_TAKEN_IN_THIS_STATEMENT = """
+coalesce({taken}, nullif(row_number() over (partition by {key} order by block desc) > 1, false))"""
 _INSERT = """
 insert into {table} ({columns}) overriding system value
 select {values} from {rows} x where {room} returning {result} as line"""
 _ALTERED = """(select count(*) from (
-    select row({values})::text from {rows} x except all select line from {added}) altered)"""
+    select row({values})::text from {rows} x where {room}
+    except all select line from {added}) altered)"""
+_CLASHES = """(select coalesce(json_agg(json_build_array(block, line, row({key})::text)), '[]')
+    from {rows} x where taken)"""
 
 
 class Statement:
-    def __init__(self, destination: Destination, definition: Definition) -> None:
-        self._destination, self._time_column = destination, definition.time_column
+    """It gives three arrays, each by table: the rows whose key is taken, as [block, line, key];
+    how many were inserted; and how many a trigger altered.
+
+    $1 is one block's records as a JSON array, unless they are `staged`. The parameters that follow
+    are the `deep` values, given here by their types.
+    """
+
+    def __init__(
+        self, destination: Destination, definition: Definition, staged: bool, deep: Sequence[str]
+    ) -> None:
+        self._destination, self._staged = destination, staged
+        self._deep = [SQL(f"${n}::{kind}") for n, kind in enumerate(deep, 1 if staged else 2)]
+        self._deep_types = deep
         self._tables: dict[str, tuple[TableSchema, Target]] = {}
         for table in definition.tables:
             target = destination.target(table)
             if target and (table.parent_path is None or table.parent_path in self._tables):
                 self._tables[table.path] = table, target
         self.targets = [target for _, target in self._tables.values()]
+        self.text = self._sql().as_string()
 
-    def sql(self, empty: bool) -> Composable:
-        """$1 is the records, as a JSON array, and $2 how many of the first ones are purged.
-
-        It gives three arrays, each by table: whether a purged row's key was taken, the rows
-        inserted, and the rows that a trigger altered.
-        """
+    def _sql(self) -> Composable:
         queries, clashes, inserted, altered = [], [], [], []
-        room = SQL("found is null" if self._destination.unique and not empty else "true")
         for table, target in self._tables.values():
             rows, added = self._name("rows", table.path), self._name("added", table.path)
             names = [c.name for c in table.columns if c.name in target.slots]
             names = [name for name in names if not target.slots[name].generated]
+            key = self._key(table, target)
             parts = {
                 "table": target.sql,
                 "columns": joined(map(Identifier, names)),
                 "values": joined(_parsed(table, name) for name in names),
+                "key": joined(_parsed(table, name) for name in key),
                 "rows": rows,
                 "added": added,
-                "room": room,
+                "room": SQL("x.taken is null" if self._destination.live else "true"),
             }
             parts["result"] = compose("row({columns})::text" if target.triggers else "1", **parts)
-            insert = compose(_INSERT, **parts)
-            queries += [(rows, self._rows(table, target, empty)), (added, insert)]
-            clashes.append(compose("exists (select from {rows} where not {room})", **parts))
+            queries += [(rows, self._rows(table, target)), (added, compose(_INSERT, **parts))]
+            clashes.append(compose(_CLASHES if key else "'[]'::json", **parts))
             inserted.append(compose("(select count(*) from {added})", added=added))
             altered.append(compose(_ALTERED if target.triggers else "0", **parts))
         arrays = (compose("array[{a}]", a=joined(a)) for a in (clashes, inserted, altered))
@@ -71,9 +88,15 @@ class Statement:
     def _name(self, kind: str, path: str) -> Composable:
         return Identifier(f"{kind} {list(self._tables).index(path)}")
 
-    def _rows(self, table: TableSchema, target: Target, empty: bool) -> Composable:
-        """The rows that are not there yet, of the parents that are not there yet."""
+    def _key(self, table: TableSchema, target: Target) -> tuple[str, ...]:
+        """The key that must be free. A copy has none until it is filled."""
+        archived = {column.name for column in table.columns}
+        return target.key if self._destination.live and archived >= set(target.key) else ()
+
+    def _rows(self, table: TableSchema, target: Target) -> Composable:
         fields = {"exact": compose("{name} json", name=Identifier(EXACT_FIELD))}
+        if self._deep:
+            fields["deep"] = compose("{name} json", name=Identifier(DEEP_FIELD))
         outputs: list[Composable] = []
         for position, column in enumerate(table.columns):
             if slot := target.slots.get(column.name):
@@ -90,51 +113,54 @@ class Statement:
             "fields": joined(fields.values()),
             "aliases": joined(map(Identifier, fields)),
         }
+        live = self._destination.live
         if table.parent_path is None:
-            parsed = compose(_RECORDS, **parts)
+            parsed = compose(_RECORDS, blocks=STAGED if self._staged else _ONE_BLOCK, **parts)
         else:
             above, nested = self._name("rows", table.parent_path), self._name("nested", table.path)
-            parsed = compose(_CHILDREN, above=above, nested=nested, **parts)
-        return parsed if empty else compose(_ROWS, parsed=parsed, found=self._found(table, target))
+            is_new = SQL("p.taken is not true" if live else "true")
+            parsed = compose(_CHILDREN, above=above, nested=nested, parent_is_new=is_new, **parts)
+        return compose(_ROWS, parsed=parsed, taken=self._taken(table, target)) if live else parsed
 
-    def _found(self, table: TableSchema, target: Target) -> Composable:
+    def _taken(self, table: TableSchema, target: Target) -> Composable:
+        """With no foreign key, a child can have outlived its record. Then it is there already."""
         known = [column.name for column in table.columns if column.name in target.slots]
+        key = self._key(table, target)
 
         def same(names: Collection[str]) -> Composable:
-            if not names or not set(names) <= set(known):
-                return SQL("false")
             return all_of(
                 compose("t.{name} = {value}", name=Identifier(n), value=_parsed(table, n))
                 for n in names
             )
 
-        # With no foreign key, a live child can have outlived its record. A copy's cannot.
-        outlived = table.join if self._destination.live else {}
-        if target.key and set(target.key) <= set(known):
-            # As a scalar subquery it stays one index probe a row, and is never made a join.
-            return compose(
-                "(select ({itself}) is true from {table} t where {key} {order} limit 1)",
-                itself=same(outlived if table.path else [self._time_column]),
-                table=target.sql,
-                key=same(target.key),
-                order=SQL("" if self._destination.unique else "order by 1 desc"),
-            )
-        if not outlived:
-            return SQL("null::bool")
-        return compose(
-            "(select true from {table} t where {join} "
-            "and row({theirs})::text = row({ours})::text limit 1)",
-            table=target.sql,
-            join=same(outlived),
-            theirs=joined(Identifier("t", name) for name in known),
-            ours=joined(_parsed(table, name) for name in known),
+        parts = {
+            "table": target.sql,
+            "theirs": joined(Identifier("t", name) for name in known),
+            "ours": joined(_parsed(table, name) for name in known),
+        }
+        differs = compose(
+            "row({theirs})::text <> row({ours})::text" if table.path else "true", **parts
         )
+        if key:
+            # As a scalar subquery it stays one index probe a row, and is never made a join.
+            probe = "(select {differs} from {table} t where {key} limit 1)"
+            taken = compose(probe, differs=differs, key=same(key), **parts)
+            if not self._staged:  # one revision has each key once
+                return taken
+            columns = joined(_parsed(table, name) for name in key)
+            return compose(_TAKEN_IN_THIS_STATEMENT, taken=taken, key=columns)
+        if not table.join or not set(table.join) <= set(known):
+            return SQL("null::bool")
+        probe = "(select false from {table} t where {join} and not {differs} limit 1)"
+        return compose(probe, join=same(table.join), differs=differs, **parts)
 
     def _value(
         self, column: Column, slot: Slot, value: Composable
     ) -> tuple[Composable, Composable]:
         """The type to parse a field as, and the value for the slot."""
         same = column.type in slot.same_as
+        # Money is stored as a whole number, which is the same in a domain over it.
+        same |= slot.money_digits is not None and column.form == "money"
         kind = slot.type if same else self._destination.types.of(column)
         if column.form == "money":  # the line has the amount, and `$exact` the stored number
             exact = compose("(r.exact ->> {name})::{kind}", name=column.name, kind=kind)
@@ -150,9 +176,21 @@ class Statement:
                 value=value,
                 kind=kind,
             )
+        if column.form in self._deep_types:
+            values = (
+                each if form == column.form else SQL("null")
+                for each, form in zip(self._deep, self._deep_types, strict=True)
+            )
+            deep = "coalesce((array[{values}])[(r.deep ->> {name})::int], {value})"
+            value = compose(deep, values=joined(values), name=column.name, value=value)
         if same:
             return kind, value
         text = compose("case when num_nulls({v}) = 0 then concat({v}) end", v=value)
+        if slot.money_digits not in (None, 2) and column.type != "money":
+            # We parse under lc_monetary=C, where the stored number has two decimals.
+            scale = Decimal(10) ** ((slot.money_digits or 0) - 2)
+            amount = "(({text})::numeric * {scale})::money::{to}"
+            return kind, compose(amount, text=text, scale=scale, to=slot.type)
         if slot.is_json or slot.type == SQL("text"):
             return kind, compose("({text})::{to}", text=text, to=slot.type)
         # A cast would cut a string that is too long. The type's input function refuses it.

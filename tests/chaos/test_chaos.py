@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import pytest
 
-from retention_assets.restore.restore import restore
 from retention_assets.run.outcomes import Failed
+from retention_assets.run.restore import restore
 from tests.chaos.faults import Faults
 from tests.chaos.traffic import SOURCES, TABLES, Traffic
 from tests.support.s3_proxy import s3_proxy

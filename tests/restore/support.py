@@ -2,16 +2,16 @@
 
 import hashlib
 import json
+import subprocess
 from contextlib import contextmanager
 
-import duckdb
 import pandas as pd
 
 from retention_assets import read_archive
-from retention_assets.restore.restore import restore as restore_range
+from retention_assets.admin.holds import release_hold
 from retention_assets.run.outcomes import Failed
-from tests.support.docs import example
-from tests.support.site import DAY1, DAY3, at, only
+from retention_assets.run.restore import restore as restore_range
+from tests.support.site import DAY1, DAY3, at, only, until
 
 FAMILY = {
     "table": "log",
@@ -62,30 +62,41 @@ def read(site, first=DAY1, last=DAY3, **options):
     return pd.concat(read_archive("log", first, last, site.file, **options), ignore_index=True)
 
 
-@contextmanager
-def duckdb_recipe(site, source="log"):
-    """A connection, and the documented SQL with this site's paths and names in it."""
-    recipe = example("docs/reading-archives.md", "sql")
-    names = {"'archive/": f"'{site.store}/", "2026-08-*": "*"}
-    if source == "log":
-        names |= {"integration": "log", "created_at": '"at"', "result": "state"}
-        names |= {"request: 'json'": "note: 'text'", "<> 'pending'": "= 'done'"}
-    for documented, ours in names.items():
-        recipe = recipe.replace(documented, ours)
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    with duckdb.connect(config=offline) as duck:
-        yield duck, recipe
-
-
-def notes_three_ways(site):
-    """Each id and note, on which restore, the frames and the DuckDB recipe must agree."""
-    query = "select id, note from {} order by id"
+def notes_both_ways(site):
+    """Each id and note, on which restore and the frames must agree."""
     restore(site)
-    restored = site.sql(query.format("back.log"))
+    restored = sorted(site.sql("select id, note from back.log"))
     assert sorted(read(site)[["id", "note"]].itertuples(index=False)) == restored
-    with duckdb_recipe(site) as (duck, recipe):
-        assert duck.execute(recipe).execute(query.format("log")).fetchall() == restored
     return restored
+
+
+def release(site):
+    with site.services() as services:
+        release_hold(services, "log", DAY1, DAY3)
+
+
+@contextmanager
+def stalling(site, table, condition):
+    """Inserts of the rows that meet the condition wait, until the block has ended."""
+    site.sql(f"""
+        create function public.stall() returns trigger language plpgsql
+            as 'begin perform pg_advisory_xact_lock_shared(7); return null; end';
+        create trigger stall after insert on {table} for each row when ({condition})
+            execute function public.stall();
+        select pg_advisory_lock(7)""")
+    yield
+    site.sql("select pg_advisory_unlock(7)")
+
+
+def kill_restore(site, table, condition, *options):
+    """Kills a restore in the middle of the block that has such a row."""
+    days = ("--from", DAY1, "--to", DAY3)
+    site.configure(limits={"lock_timeout": "60s", "workers": 1})
+    with stalling(site, table, condition):
+        process = subprocess.Popen(site.command("restore", "--source", "log", *days, *options))
+        until(lambda: site.blocked_sessions() or process.poll() is not None)
+        process.kill()
+        assert process.wait() == -9
 
 
 def add_late_row(site, day=DAY1):

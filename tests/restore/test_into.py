@@ -1,20 +1,21 @@
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import psycopg
 import pytest
 
 from retention_assets.errors import ConfigError, DatabaseError, Refused
 from tests.restore.support import (
+    FAMILY,
     add_late_row,
+    archive,
     family,
     install_family,
+    kill_restore,
     reseal,
     restore,
     run,
 )
-from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, until
+from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
 from tests.support.tamper import flip_byte
 
 
@@ -35,7 +36,7 @@ def test_purged_records_come_back_with_children_into_an_empty_database(site, new
     assert family(empty, "back") == before
 
 
-def test_each_key_comes_from_its_newest_revision_and_a_moved_child_comes_once(site):
+def test_a_record_comes_as_it_was_last_archived_and_a_vanished_one_with_its_children(site):
     install_family(site)
     site.sql("update log set state = 'open' where id in (1, 2, 3)")
     run(site)
@@ -45,13 +46,13 @@ def test_each_key_comes_from_its_newest_revision_and_a_moved_child_comes_once(si
                 update log set state = 'done', note = 'finished'""")
     run(site)
 
-    assert restore(site).passed_over == {"back.log": 2, "back.item": 6, "back.tag": 12}
+    done = restore(site)
+    assert (done.records, done.vanished) == (25, 1)
     assert site.ids("back.log") == list(range(1, 26))
     assert site.sql("select id from back.log where note = 'finished' order by 1") == [(1,), (2,)]
-    moved = site.sql("select id, log_id from back.item where log_id <= 3 order by 1")
-    assert moved == [(item, 2) for item in (11, 12, 21, 22, 31, 32)]
-    assert site.sql("select distinct count(*) from back.tag group by item_id") == [(2,)]
-    assert site.value("select count(*) from back.tag") == 100
+    moved = site.sql("select id, log_id from back.item where log_id <= 3 order by 1, 2")
+    assert moved == [(11, 2), (12, 2), (21, 2), (22, 2), (31, 2), (31, 3), (32, 2), (32, 3)]
+    assert [note.split()[0] for note in done.notes] == ["back.item"]
 
 
 def test_a_restore_that_was_killed_can_be_run_again(site):
@@ -59,21 +60,15 @@ def test_a_restore_that_was_killed_can_be_run_again(site):
     run(site)
     restore(site)
     site.sql("truncate back.log, back.item, back.tag")
-    with psycopg.connect(site.url) as blocker:
-        blocker.execute("insert into back.log (id) values (35)")
-        site.configure(limits={"lock_timeout": "60s"})
-        arguments = ("restore", "--source", "log", "--from", DAY1, "--to", DAY3, "--into", "back")
-        process = subprocess.Popen(site.command(*arguments))
-        until(lambda: len(site.ids("back.log")) >= 30 or process.poll() is not None)
-        process.kill()
-        process.wait()
-        blocker.rollback()
-    assert 30 <= len(site.ids("back.log")) < 60
+    kill_restore(site, "back.log", "new.id = 35", "--into", "back")
+    assert site.ids("back.log") == list(range(1, 31))
 
-    restore(site)
+    assert restore(site).inserted["back.log"] == 30
     assert family(site, "back") == before
     assert restore(site).inserted == {"back.log": 0, "back.item": 0, "back.tag": 0}
     assert family(site, "back") == before
+    tables = site.sql("select tablename, hasindexes from pg_tables where schemaname = 'back'")
+    assert sorted(tables) == [("item", True), ("log", True), ("tag", False)]
 
 
 def test_every_column_that_was_ever_archived_is_kept(site):
@@ -134,7 +129,7 @@ def test_damage_stops_the_restore_before_anything_is_loaded_unless_skipped(site)
     run(site)
     restore(site, into="earlier")
     flip_byte(site.files(DAY1, kind="jsonl.gz")[0])
-    with pytest.raises(Refused, match=f"log {DAY1}: r000001"):
+    with pytest.raises(Refused, match=f"log {DAY1}: The file .*r000001"):
         restore(site)
     assert not has_schema(site)
 
@@ -147,19 +142,18 @@ def test_damage_stops_the_restore_before_anything_is_loaded_unless_skipped(site)
 
 
 @pytest.mark.parametrize("purged", [True, False])
-def test_a_lost_revision_is_passed_over_only_if_nothing_was_purged_under_it(site, purged, caplog):
+def test_a_lost_revision_is_passed_over_only_if_nothing_was_purged_under_it(site, purged):
     site.install_log(rows=3)
     run(site, purge=purged)
     add_late_row(site)
     run(site)
     site.files()[0].unlink()
     if purged:
-        with pytest.raises(Refused, match="manifest named by revision 2"):
+        with pytest.raises(Refused, match=r"r000001.*manifest.json is missing"):
             restore(site)
     else:
-        assert restore(site).losses == ()
+        assert restore(site).losses == {}
         assert site.ids("back.log") == [1, 2, 3, 4]
-        assert "superseded" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["text); drop table log; --", "text default version"])
@@ -176,7 +170,7 @@ def test_a_type_in_a_manifest_is_never_taken_as_sql(site, new_site, name):
 def test_a_senseless_request_is_refused(site):
     site.install_log()
     run(site, last=DAY1)
-    with pytest.raises(Refused, match=f"{DAY2}: archive of the day"):
+    with pytest.raises(Refused, match=f"{DAY2}: The store has no archive"):
         restore(site)
     with pytest.raises(ConfigError, match="nothing to restore"):
         restore(site, TODAY, TODAY)
@@ -210,3 +204,44 @@ def test_two_restores_at_once_bring_each_child_once(site):
         done = list(pool.map(lambda _: restore(site), range(2)))
     assert sorted(each.inserted["back.tag"] for each in done) == [0, 240]
     assert family(site, "back") == before
+
+
+@pytest.mark.parametrize("kind", ["jsonl.gz", "manifest.json"])
+@pytest.mark.parametrize("late", [False, True])
+def test_skipping_a_damaged_revision_rescues_the_one_that_it_replaced(site, kind, late):
+    site.install_log(rows=3).sql("update log set state = 'open' where id = 3")
+    archive(site)
+    add_late_row(site)
+    run(site)
+    if late:
+        site.sql("update log set state = 'done', note = 'finished'")
+        run(site)
+    flip_byte(site.files(kind=kind)[1])
+    assert list(restore(site, skip_damaged=True).losses) == [DAY1]
+    notes = [note for (note,) in site.sql("select note from back.log order by id")]
+    assert notes == ["note 1", "note 2", "finished" if late else "note 3"]
+
+
+def test_a_newest_revision_that_has_gone_is_missed(site):
+    site.install_log(rows=1)
+    run(site)
+    add_late_row(site)
+    run(site)
+    site.files()[-1].unlink()
+    with pytest.raises(Refused, match=r"r000002.*is missing"):
+        restore(site)
+
+
+@pytest.mark.parametrize("into", ["back", None])
+def test_a_table_that_was_renamed_gets_the_rows_of_both_names(site, into):
+    before = family(install_family(site, rows=2, days=(DAY1, DAY2)))
+    run(site, last=DAY1)
+    site.sql("alter table log rename to log2")
+    site.configure(sources={"log": FAMILY | {"table": "log2"}})
+    if not into:
+        with pytest.raises(ConfigError, match="setup --moved"):
+            restore(site, DAY1, DAY1, into=None)
+    assert site.cli("setup", "--moved").returncode == 0
+    run(site)
+    restore(site, into=into)
+    assert [site.texts(f"{into or 'public'}.{t}") for t in ("log2", "item", "tag")] == before

@@ -1,14 +1,23 @@
 import secrets
-from concurrent.futures import ThreadPoolExecutor
 
-import psycopg
 import pytest
 
 from retention_assets.admin.grants import Roles, grants_script
 from retention_assets.admin.holds import list_holds, release_hold
 from retention_assets.errors import DatabaseError, Refused
-from tests.restore.support import archive, family, install_family, restore, run
-from tests.support.site import DAY1, DAY2, DAY3, at, until
+from retention_assets.run.restore import restore as restore_range
+from tests.query.support import deepest, nested
+from tests.restore.support import (
+    add_late_row,
+    archive,
+    family,
+    install_family,
+    read,
+    release,
+    restore,
+    run,
+)
+from tests.support.site import DAY1, DAY2, DAY3, at
 
 
 def test_rows_come_back_and_stay_until_their_hold_is_released(site):
@@ -47,7 +56,8 @@ def test_an_online_record_and_its_children_are_left_as_they_are(site):
     run(site)
     site.sql("""update log set note = 'newer';
                 delete from item where id = 12; delete from tag where item_id = 12""")
-    assert restore(site, into=None).passed_over == {"log": 1, "item": 2, "tag": 4}
+    done = restore(site, into=None)
+    assert (done.already_there, done.left_out) == (1, {})
     assert site.sql("select id, note from log order by 1") == [(1, "newer"), (2, "note 2")]
     assert site.ids("item") == [11, 21, 22]
     assert site.texts("tag") == [f"({item},twice)" for item in (11, 11, 21, 21, 22, 22)]
@@ -57,7 +67,7 @@ def test_keyless_children_that_outlived_their_record_are_not_doubled(site):
     before = family(install_family(site, rows=2))
     archive(site)
     site.sql("delete from item; delete from log")
-    restore(site, into=None)
+    restore(site, into=None, include_vanished=True)
     assert family(site) == before
 
 
@@ -137,22 +147,112 @@ def test_a_trigger_may_not_change_what_is_restored(site, body):
         assert site.texts() == []
 
 
-def test_a_revision_that_appears_before_the_hold_is_not_missed(site):
+def test_a_revision_that_is_purged_just_before_the_hold_is_not_missed(site):
     site.install_log(rows=1)
+    run(site)
+    add_late_row(site)
+    with site.services() as services:
+        read, waiting = services.store.read, [lambda: run(site)]
+
+        class SlowStore:
+            """A whole run fits in while the restore fetches its first object."""
+
+            def __getattr__(self, name):
+                return getattr(services.store, name)
+
+            def read(self, key):
+                if key.endswith(".jsonl.gz") and waiting:
+                    waiting.pop()()
+                return read(key)
+
+        with site.services(store=SlowStore()) as slow:
+            restore_range(slow, "log", DAY1, DAY1, into=None)
+    assert site.ids() == [1, 2]
+
+
+@pytest.mark.parametrize("when", ["before the purge", "while pending", "after a restore"])
+def test_a_row_that_the_application_erased_stays_out_unless_asked_for(site, when):
+    site.install_log(rows=3)
+    if when == "while pending":
+        site.sql("update log set state = 'open' where id = 2")
+    before = site.texts()
+    run(site, purge=when != "before the purge")
+    if when == "after a restore":
+        restore(site, into=None)
+    site.sql("delete from log where id = 2")
+    if when == "before the purge":
+        run(site)
+    done = restore(site, into=None)
+    assert (site.ids(), done.vanished) == ([1, 3], 1)
+
+    for _ in range(2):
+        restore(site, into=None, include_vanished=True)
+    assert site.texts() == before
+    release(site)
+    run(site)
+    assert (restore(site).vanished, site.texts("back.log")) == (0, before)
+
+
+def test_each_reader_says_how_many_records_vanished(site, caplog):
+    site.install_log(rows=3)
     archive(site)
-    site.configure(limits={"lock_timeout": "30s"})
-    waiting = "select count(*) from pg_locks where not granted and relation = %s::regclass"
-    with psycopg.connect(site.url) as blocker, ThreadPoolExecutor(1) as beside:
-        site.sql("update log set note = 'newer'")
-        archive(site)
-        newer = site.files()[-1]
-        content = newer.read_bytes()
-        newer.unlink()
-        site.sql("delete from log; delete from tb_log_archive_run")
-        blocker.execute("lock tb_log_archive_hold in access share mode")
-        restoring = beside.submit(restore, site, into=None)
-        until(lambda: site.value(waiting, "tb_log_archive_hold") or restoring.done())
-        newer.write_bytes(content)
-        blocker.rollback()
-        restoring.result()
-    assert site.sql("select note from log") == [("newer",)]
+    site.sql("delete from log where id = 2")
+    run(site)
+    command = ("restore", "--source", "log", "--from", DAY1, "--to", DAY1)
+    live, into = site.cli(*command, "--live"), site.cli(*command, "--into", "back")
+    assert (live.returncode, into.returncode) == (0, 0)
+    assert "Left out: 1 record that vanished" in live.stdout
+    assert "Included: 1 record that vanished" in into.stdout
+    assert sorted(read(site)["id"]) == site.ids("back.log") == [1, 2, 3]
+    assert "includes 1 record that vanished" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("rows", "up", "days"),
+    [(40_000, "nullif(n - 1, 0)", 1), (60, "n * 7 %% 60 + 1", 1), (60, "(n + 29) %% 60 + 1", 2)],
+    ids=["a chain", "cycles", "across days"],
+)
+def test_rows_that_refer_to_each_other_come_back_at_the_first_try(site, rows, up, days):
+    site.configure(limits={"batch_rows": rows // 8}).install_log(rows=0)
+    site.sql("alter table log add up int8")
+    site.sql(
+        f"""insert into log (id, at, up)
+            select n, %s + (n - 1) * {days} / {rows} * interval '1 day', {up}
+            from generate_series(1, {rows}) n""",
+        at(DAY1),
+    )
+    before = site.texts()
+    run(site)
+    site.sql("alter table log add foreign key (up) references log")
+    assert restore(site, into=None).inserted == {"log": rows}
+    assert restore(site, into=None).inserted == {"log": 0}
+    assert site.texts() == before
+
+
+def test_a_record_that_refers_to_a_missing_row_holds_back_only_its_block(site):
+    site.install_log(rows=30).sql(
+        "alter table log add who int; update log set who = 7 where id = 1"
+    )
+    run(site)
+    site.sql("create table who (id int primary key)")
+    site.sql("alter table log add constraint known foreign key (who) references who")
+    with pytest.raises(DatabaseError, match=r'"known".*Bring back the rows'):
+        restore(site, into=None)
+    assert site.ids() == list(range(11, 31))
+    site.sql("insert into who values (7)")
+    assert restore(site, into=None).inserted == {"log": 10}
+
+
+@pytest.mark.parametrize("kind", ["jsonb", "json"])
+def test_the_deepest_json_comes_back_with_the_rest_of_its_block(site, kind):
+    install_family(site, rows=3).sql(f"""
+        create domain doc as {kind};
+        alter table log add doc {kind}; alter table item add doc doc""")
+    value = nested(deepest(site, kind) + 20)
+    for table, row, text in (("log", 1, value), ("item", 21, f" {value}"), ("log", 3, "null")):
+        site.sql(f"update {table} set doc = %s::{kind} where id = {row}", text)
+    before = family(site)
+    run(site)
+    restore(site)
+    restore(site, into=None)
+    assert family(site) == family(site, "back") == before

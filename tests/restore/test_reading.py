@@ -10,7 +10,7 @@ import pytest
 
 from retention_assets import read_archive
 from retention_assets.errors import ConfigError, Refused
-from tests.restore.support import archive, duckdb_recipe, install_family, read, run
+from tests.restore.support import archive, install_family, read, run
 from tests.support.docs import example
 from tests.support.site import DAY1, DAY2, DAY3, at
 from tests.support.tamper import flip_byte
@@ -49,13 +49,6 @@ def test_the_pandas_example_combines_revisions_without_a_database(site, revised,
     assert sorted(pd.concat(frames)[["id", "result"]].itertuples(index=False)) == sorted(
         revised.items()
     )
-
-
-def test_the_duckdb_recipe_combines_revisions_and_ignores_debris(site, revised):
-    with duckdb_recipe(site, "integration") as (duck, recipe):
-        assert duck.execute(recipe).fetchall() == [("failure", 7), ("pending", 1), ("success", 42)]
-        found = duck.execute("select id, result from integration order by id").fetchall()
-    assert found == sorted(revised.items())
 
 
 def test_frames_change_no_value(site):

@@ -1,117 +1,118 @@
-"""A key that comes back after its purge, with another time, belongs to another record."""
+"""A key that comes back after its purge belongs to another record, and both are history."""
 
-import duckdb
 import pytest
 
-from retention_assets.errors import ConfigError, Refused
-from tests.restore.support import duckdb_recipe, family, install_family, read, restore, run
+from retention_assets.errors import ConfigError
+from tests.restore.support import (
+    family,
+    install_family,
+    notes_both_ways,
+    read,
+    release,
+    restore,
+    run,
+)
 from tests.support.site import DAY1, DAY2, DAY3, at
 
 RESTORE = ("restore", "--source", "log", "--from", DAY1, "--to", DAY3)
 BOTH_LIVES = [(1, "note 1"), (1, "second life"), (2, "note 2"), (3, "note 3")]
 
 
-@pytest.fixture(params=[DAY1, DAY2], ids=["the same day", "another day"])
-def reused(site, request):
-    site.install_log(rows=3)
+def reuse(site, when="at"):
+    """Row 1 is purged twice, in two lives."""
+    site.install_log(rows=3).sql("create table kept as table log")
     run(site)
-    site.sql("insert into log values (1, %s, 'done', 'second life')", at(request.param))
+    site.sql(f"insert into log select id, {when}, state, 'second life' from kept where id = 1")
     run(site)
     return site
 
 
-def notes(site, table="back.log"):
+def notes(site, table="log"):
     return site.sql(f"select id, note from {table} order by 1, 2")
 
 
-def test_restore_stops_until_it_is_told_which_records_to_keep(reused, new_site):
-    for site in (reused, reused, new_site()):
-        with pytest.raises(Refused, match=f"log {DAY1}: revision 1 .* back.log") as raised:
-            restore(site)
-        assert "--reused-keys all" in str(raised.value)
-
-    restore(reused, reused_keys="all")
-    assert restore(reused, reused_keys="all").inserted == {"back.log": 0}
-    assert notes(reused) == BOTH_LIVES
-    assert restore(reused, reused_keys="newest").passed_over == {"back.log": 1}
-    assert notes(reused) == BOTH_LIVES[1:]
+def left_out(done):
+    return [(key.day, key.revision, each.keys) for key, each in done.left_out.items()]
 
 
-def test_frames_stop_until_they_are_told_which_records_to_keep(reused):
-    def found(choice):
-        return sorted(read(reused, reused_keys=choice)[["id", "note"]].itertuples(index=False))
+@pytest.mark.parametrize("when", ["at", "at + '1 hour'", "at + '1 day'"])
+def test_readers_give_both_records_and_a_live_restore_names_the_one_left_out(site, when):
+    assert notes_both_ways(reuse(site, when)) == BOTH_LIVES
+    again = restore(site)
+    assert (again.inserted, again.already_there) == ({"back.log": 0}, 4)
+    assert "several rows with one (id)" in again.notes[0]
 
-    with pytest.raises(Refused, match='reused_keys="all"'):
-        read(reused)
-    assert (found("all"), found("newest")) == (BOTH_LIVES, BOTH_LIVES[1:])
-    with pytest.raises(ConfigError, match="refuse, all, newest"):
-        found("both")
-
-
-def test_the_duckdb_recipe_stops_and_has_both_records(reused):
-    with duckdb_recipe(reused) as (duck, recipe):
-        with pytest.raises(duckdb.Error, match="used again"):
-            duck.execute(recipe)
-        both = "select id, note from lines where newest or hidden order by all"
-        assert duck.execute(both).fetchall() == BOTH_LIVES
-
-
-@pytest.mark.parametrize("reused", [DAY1], indirect=True)
-def test_the_command_fails_and_each_way_out_works(reused):
-    refused = reused.cli(*RESTORE, "--into", "back")
-    assert (refused.returncode, "--reused-keys all" in refused.stderr) == (1, True)
-    assert reused.cli(*RESTORE, "--into", "back", "--reused-keys", "all").returncode == 0
-    assert notes(reused) == BOTH_LIVES
-
-    assert reused.cli(*RESTORE[:-1], DAY1, "--into", "first", "--revision", 1).returncode == 0
-    assert notes(reused, "first.log") == [(1, "note 1"), (2, "note 2"), (3, "note 3")]
-    with pytest.raises(ConfigError, match="no revision 3"):
-        restore(reused, DAY1, DAY1, into="third", only_revision=3)
-
-
-def test_a_live_restore_does_not_take_another_record_for_the_purged_one(site):
-    site.install_log(rows=3)
+    for _ in range(2):
+        assert left_out(restore(site, into=None)) == [(DAY1, 1, {1: "log (1)"})]
+        assert notes(site) == BOTH_LIVES[1:]
+    release(site)
     run(site)
-    site.sql("insert into log values (1, now(), 'done', 'second life')")
-    with pytest.raises(Refused, match="--reused-keys all"):
-        restore(site, into=None)
-    with pytest.raises(ConfigError, match="--into"):
-        restore(site, into=None, reused_keys="all")
-    assert site.ids() == [1]
-    restore(site, into=None, reused_keys="newest")
-    assert notes(site, "log") == BOTH_LIVES[1:]
+    assert (site.ids(), notes_both_ways(site)) == ([], BOTH_LIVES)
 
 
-@pytest.mark.parametrize(("record", "table"), [(1, "log"), (2, "item")])
-def test_no_child_is_lost_to_a_reused_key_of_its_own_or_of_its_record(site, record, table):
-    first_life = family(install_family(site, rows=1))
+def test_a_key_that_holds_the_time_can_be_used_again(site):
+    site.sql("create table log (card int, at date, cents int, primary key (card, at))")
+    site.install(log={"table": "log", "time_column": "at"})
+    for cents in (5000, 7):
+        site.sql("insert into log values (1, %s, %s)", DAY1, cents)
+        run(site)
+    assert site.cli(*RESTORE, "--into", "back", "--reused-keys", "all").returncode == 0
+    assert site.sql("select cents from back.log order by 1") == [(7,), (5000,)]
+    assert read(site, reused_keys="all")["cents"].tolist() == [5000, 7]
+
+
+def test_the_command_fails_and_each_way_out_works(site):
+    live = reuse(site).cli(*RESTORE, "--live")
+    assert live.returncode == 1
+    assert (
+        f"1 record of {DAY1}, revision 1, line 1. Another row has the key: log (1)." in live.stdout
+    )
+    assert site.cli(*RESTORE, "--live", "--reused-keys", "newest").returncode == 0
+    assert notes(site) == BOTH_LIVES[1:]
+
+    restore(site, DAY1, DAY1, into="first", only_revision=1)
+    assert notes(site, "first.log") == [(1, "note 1"), (2, "note 2"), (3, "note 3")]
+    with pytest.raises(ConfigError, match="no revision 3"):
+        restore(site, DAY1, DAY1, into="third", only_revision=3)
+    with pytest.raises(ConfigError, match="drop_duplicates"):
+        read(site, reused_keys="newest")
+    assert read(site).drop_duplicates("id", keep="last")["note"].tolist()[-1] == "second life"
+
+
+def test_an_online_row_keeps_its_key_and_only_another_record_is_reported(site):
+    site.install_log(rows=3).sql("create table kept as table log")
+    run(site)
+    site.sql("""insert into log select * from kept where id < 3;
+                update log set note = 'second life' where id = 1""")
+    done = restore(site, into=None)
+    assert (left_out(done), done.already_there) == ([(DAY1, 1, {1: "log (1)"})], 1)
+    assert notes(site) == BOTH_LIVES[1:]
+
+
+@pytest.mark.parametrize(("record", "key"), [(1, "log (1)"), (3, "item (11)")])
+def test_a_record_goes_in_whole_or_not_at_all(site, record, key):
+    first_life = family(install_family(site, rows=2))
     run(site)
     site.sql("insert into log (id, at) values (%s, %s)", record, at(DAY2))
     site.sql("insert into item values (11, %s, 'second life')", record)
     second_life = family(site)
-    with pytest.raises(Refused, match=f"rows of {table} "):
-        restore(site, into=None)
-    assert family(site) == second_life
+    assert left_out(restore(site, into=None)) == [(DAY1, 1, {1: key})]
+    assert (site.ids(), site.ids("item")) == (sorted([record, 2]), [11, 21, 22])
 
-    site.sql("delete from tb_log_archive_hold")
+    release(site)
     run(site)
-    with pytest.raises(Refused, match=f"rows of back.{table} "):
-        restore(site)
-    for _ in range(2):
-        restore(site, reused_keys="all")
+    restore(site)
     both = [sorted(old + new) for old, new in zip(first_life, second_life, strict=True)]
     assert family(site, "back") == both
 
 
-def test_keeping_all_still_gives_each_record_once(site):
-    site.install_log(rows=3)
-    site.sql("update log set state = 'open' where id = 3")
+def test_two_lives_that_must_wait_for_one_row_do_not_meet_in_the_table(site):
+    site.install_log(rows=0).sql("alter table log add up int8")
+    for rows in ("(2, %s, 'done', 'first life', 1)", "(2, %s, 'done', 'second life', 1)"):
+        site.sql(f"insert into log values {rows}", at(DAY1))
+        run(site)
+    site.sql("insert into log values (1, %s, 'done', 'both refer to it', 2)", at(DAY2))
     run(site)
-    site.sql("update log set state = 'done', at = %s", at(DAY2))
-    restore(site, into=None)
-    before = site.texts()
-    site.sql("delete from tb_log_archive_hold")
-    run(site)
-    restore(site, reused_keys="all")
-    assert site.texts("back.log") == before
-    assert sorted(read(site, reused_keys="all")["id"]) == [1, 2, 3]
+    site.sql("alter table log add foreign key (up) references log")
+    assert left_out(restore(site, into=None)) == [(DAY1, 1, {1: "log (2)"})]
+    assert notes(site) == [(1, "both refer to it"), (2, "second life")]

@@ -7,6 +7,7 @@ import pytest
 
 from retention_assets.demo.postgres import throwaway_postgres
 from retention_assets.demo.processes import scratch_directory
+from retention_assets.errors import Refused
 from tests.query.support import ask
 from tests.restore.support import archive, read, restore, run
 from tests.support.servers import needs
@@ -181,3 +182,28 @@ def test_dollars_are_written_as_ever(site):
     site.install_log(rows=1).sql("alter table log add price money default '1500'")
     archive(site)
     assert (site.records()[0]["price"], site.manifests()[0]["money"]) == ("$1,500.00", None)
+
+
+@pytest.mark.parametrize(("locale", "amount"), LOCALES.items())
+def test_a_number_comes_back_as_that_amount_in_a_column_that_became_money(site, locale, amount):
+    use_locale(site, locale)
+    site.install_log(rows=2).sql(f"""
+        create domain price as money;
+        alter table log add a numeric, add b numeric, add c money;
+        update log set a = {amount}, b = {amount}, c = '15.00' where id = 1""")
+    run(site)
+    site.sql("alter table log alter a type money, alter b type price, alter c type price")
+    restore(site, into=None)
+    assert site.sql("select a::text, b::text, c::text from log order by id") == [
+        ("$15.00",) * 3,
+        (None,) * 3,
+    ]
+
+
+def test_numbers_in_an_array_that_became_money_are_refused(site):
+    use_locale(site, "ja_JP")
+    site.install_log(rows=1).sql("alter table log add list numeric[]; update log set list = '{1}'")
+    run(site)
+    site.sql("alter table log alter list type money[]")
+    with pytest.raises(Refused, match="amounts would change"):
+        restore(site, into=None)

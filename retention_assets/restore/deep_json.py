@@ -1,0 +1,58 @@
+"""Takes deeply nested json out of lines, so that PostgreSQL can parse each such value by itself.
+
+A value that was as deep as the server accepts is too deep once it stands in a record, in an array.
+"""
+
+import json
+from collections.abc import Iterator
+
+from retention_assets.format.schema import EXACT_FIELD, Definition, TableSchema
+from retention_assets.history.json_text import parts
+
+DEEP_FIELD = "$deep"
+"""Says, for each column that was taken out of a row, which of the values is its own, from 1."""
+
+_DEEP = 400
+
+
+class DeepValues:
+    def __init__(self) -> None:
+        self.types: list[str] = []
+        self.texts: list[str] = []
+
+    def take_from(self, lines: bytes, definition: Definition) -> bytes:
+        rows = (
+            self._row(line, definition, definition.tables[0])
+            for line in lines.decode().split("\n")[:-1]
+        )
+        return "".join(f"{row}\n" for row in rows).encode()
+
+    def _row(self, text: str, definition: Definition, table: TableSchema) -> str:
+        if not _may_be_deep(text):
+            return text
+        fields, places = dict(_members(text)), {}
+        exact = json.loads(fields.pop(EXACT_FIELD, "{}"))
+        for column in table.columns:
+            if column.form in ("json", "jsonb") and _may_be_deep(fields[column.name]):
+                self.types.append(column.form)
+                self.texts.append(exact.pop(column.name, fields[column.name]))
+                fields[column.name], places[column.name] = "null", len(self.texts)
+        for child in definition.tables:
+            if child.parent_path == table.path:
+                rows = (self._row(row, definition, child) for row in parts(fields[child.field]))
+                fields[child.field] = f"[{','.join(rows)}]"
+        fields |= {EXACT_FIELD: _dump(exact), DEEP_FIELD: _dump(places)}
+        return "{" + ",".join(f"{_dump(name)}:{value}" for name, value in fields.items()) + "}"
+
+
+def _may_be_deep(text: str) -> bool:
+    return text.count("[") + text.count("{") >= _DEEP
+
+
+def _members(text: str) -> Iterator[tuple[str, str]]:
+    pieces = parts(text)
+    return zip(map(json.loads, pieces[::2]), pieces[1::2], strict=True)
+
+
+def _dump(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

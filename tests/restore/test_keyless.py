@@ -1,0 +1,65 @@
+"""Identical rows come back as many times as they were there."""
+
+import pytest
+
+from tests.restore.support import kill_restore, read, release, restore, run
+from tests.support.site import DAY1, at, at_step
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill():
+    raise Killed
+
+
+def add(site, body, copies):
+    site.sql("insert into log select %s, %s from generate_series(1, %s)", at(DAY1), body, copies)
+
+
+def counts(site, table="log"):
+    return dict(site.sql(f"select body, count(*) from {table} group by 1"))
+
+
+@pytest.fixture
+def keyless(site):
+    site.sql("create table log (at timestamptz, body text); create index on log (at)")
+    add(site, "a", 25)
+    add(site, "b", 25)
+    return site.configure(limits={"workers": 1}).install(log={"table": "log", "time_column": "at"})
+
+
+def test_after_late_arrivals_and_a_killed_purge(keyless):
+    with pytest.raises(Killed):
+        keyless.run(progress=at_step("purge", kill))
+    assert 0 < sum(counts(keyless).values()) < 50
+    add(keyless, "a", 2)
+    run(keyless)
+    add(keyless, "a", 1)  # online, and not archived yet
+    for _ in range(2):
+        restore(keyless)
+        restore(keyless, into=None)
+        assert counts(keyless, "back.log") == {"a": 27, "b": 25}
+        assert counts(keyless) == {"a": 28, "b": 25}
+
+    release(keyless)
+    run(keyless)
+    restore(keyless)
+    assert counts(keyless) == {}
+    assert counts(keyless, "back.log") == {"a": 28, "b": 25}
+    assert dict(read(keyless)["body"].value_counts()) == {"a": 28, "b": 25}
+
+
+@pytest.mark.parametrize("into", ["back", None])
+def test_after_a_killed_restore(keyless, into):
+    run(keyless)
+    table, options = ("back.log", ("--into", "back")) if into else ("log", ("--live",))
+    if into:
+        restore(keyless)
+        keyless.sql("truncate back.log")
+    last = keyless.records()[-1]["body"]
+    kill_restore(keyless, table, f"new.body = '{last}'", *options)
+    assert 0 < sum(counts(keyless, table).values()) < 50
+    restore(keyless, into=into)
+    assert counts(keyless, table) == {"a": 25, "b": 25}
