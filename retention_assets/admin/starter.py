@@ -33,6 +33,7 @@ from retention_assets.config.file import LOOKALIKES
 from retention_assets.config.values import Secret
 from retention_assets.days import last_complete_day
 from retention_assets.errors import ConfigError
+from retention_assets.postgres.catalog.children import unused_name
 from retention_assets.postgres.catalog.relations import find_table, read_relation
 from retention_assets.postgres.database import Database, Transaction
 from retention_assets.postgres.time_column import EPOCH_KINDS
@@ -106,6 +107,10 @@ def write_starter(
             to_do.append(f"Check final_when on line {number}: only rows that meet it are purged.")
         elif re.match(r" +# omit_columns:", line):
             to_do.append(f"See omit_columns on line {number}: some columns look like secrets.")
+        elif re.match(r" +# allow_set_null:", line):
+            to_do.append(f"See allow_set_null on line {number}: a purge needs your consent.")
+        elif re.match(r" +# No cascade leads here", line):
+            to_do.append(f"Check the child on line {number - 1}: its rows would be purged too.")
     return zone, to_do
 
 
@@ -163,19 +168,10 @@ def _text(url: str, zone: str, yesterday: date, drafts: list[Draft]) -> str:
     lines, names = [], set[str]()
     for draft in drafts:
         stem = re.sub(r"[^A-Za-z0-9]+", "_", draft.tree.relation.name).strip("_")[:60]
-        lines.append(f"{_scalar(_unused(stem or 'source', names))}:")
+        lines.append(f"{_scalar(unused_name(stem or 'source', names))}:")
         lines += _indented(_source(draft, start, yesterday))
     head = _HEAD.format(zone=_scalar(zone), start=start, url=url)
     return head + "".join(f"{line}\n" for line in _indented(lines))
-
-
-def _unused(stem: str, taken: set[str]) -> str:
-    name, number = stem, 1
-    while name in taken:
-        number += 1
-        name = f"{stem}_{number}"
-    taken.add(name)
-    return name
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -194,6 +190,7 @@ def _source(draft: Draft, start: date, yesterday: date) -> Iterator[str]:
     if len(draft.tree.relation.partition_oids) > 1:
         yield "# truncate_partitions: true  # empties whole partitions, which gives the disk back"
     yield from _secrets(draft.tree)
+    yield from _overwritten(draft.tree)
     yield from _children(draft.tree)
 
 
@@ -253,14 +250,28 @@ def _secrets(tree: Tree) -> Iterator[str]:
         yield from (f"#   - {_scalar(name)}" for name in names)
 
 
+def _overwritten(tree: Tree) -> Iterator[str]:
+    """Only a comment, because no archive has the links that a purge would cut."""
+    tables = [tree]
+    for each in tables:  # the list grows as we go
+        tables += each.children
+    if keys := [(key, table) for each in tables for key, table in each.others if key.overwrites]:
+        yield "# allow_set_null:  # a purge clears these links, so it needs them listed"
+        yield from (f"#   - {_scalar(key.name)}  # of {_scalar(table)}" for key, table in keys)
+
+
 def _children(tree: Tree) -> Iterator[str]:
     for key, table in tree.others:
-        yield f"# {_scalar(table)} refers to this table through {_scalar(key)}, but not as a child."
+        if not key.overwrites:
+            through = f"{_scalar(table)} refers to it through {_scalar(key.name)}"
+            yield f"# A record stays online while {through}."
     if tree.children:
-        yield "children:  # archived and purged with their parent; remove any that must stay"
+        yield "children:  # archived and purged with their parent"
     names = {column.name for column in tree.relation.columns}
     for child in tree.children:
-        yield f"  {_scalar(_unused(child.relation.name.replace('.', '_'), names))}:"
+        yield f"  {_scalar(unused_name(child.relation.name.replace('.', '_'), names))}:"
+        if child.key and not child.key.cascades:
+            yield "    # No cascade leads here. If its rows must stay online, remove this child."
         yield f"    table: {_scalar(child.table)}"
         yield "    join:  # child column: parent column"
         yield from (

@@ -12,7 +12,13 @@ from psycopg.sql import Identifier
 from retention_assets.days import day_of
 from retention_assets.errors import ConfigError
 from retention_assets.ledger import installation
-from retention_assets.postgres.catalog.relations import Relation, foreign_keys_to, read_relation
+from retention_assets.postgres.catalog.children import Child, find_children, name_in_config
+from retention_assets.postgres.catalog.relations import (
+    ForeignKey,
+    Relation,
+    foreign_keys_to,
+    read_relation,
+)
 from retention_assets.postgres.catalog.types import Types
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
@@ -103,12 +109,17 @@ class Tree:
 
     relation: Relation
     table: str
-    join: dict[str, str]
+    key: ForeignKey | None
+    """To its parent."""
     secrets: list[str]
     """The columns that look as if they hold passwords, tokens or the like."""
     children: list["Tree"] = field(default_factory=list)
-    others: list[tuple[str, str]] = field(default_factory=list)
-    """The name and table of each further foreign key that refers to it."""
+    others: list[tuple[ForeignKey, str]] = field(default_factory=list)
+    """Each foreign key that refers to it from a table that is not archived, and that table."""
+
+    @property
+    def join(self) -> dict[str, str]:
+        return self.key.join if self.key else {}
 
 
 def likely_sources(transaction: Transaction) -> list[Likely]:
@@ -120,19 +131,10 @@ def likely_sources(transaction: Transaction) -> list[Likely]:
         relation = read_relation(transaction, row.oid)
         times = time_candidates(transaction, relation)
         if times and not relation.unsupported:
-            found.append(Likely(_name_in_config(transaction, relation), row.size, times[0]))
+            found.append(Likely(name_in_config(transaction, relation), row.size, times[0]))
         if len(found) == _MOST_LISTED:
             break
     return found
-
-
-def _name_in_config(transaction: Transaction, relation: Relation) -> str:
-    """With its schema, unless that is public and no other schema has a table of that name."""
-    namesakes = transaction.value(
-        compose("select count(*) from pg_class where relname = {name}", name=relation.name)
-    )
-    bare = relation.namespace == "public" and namesakes == 1
-    return relation.name if bare else f"{relation.namespace}.{relation.name}"
 
 
 def _secret_columns(transaction: Transaction, relation: Relation) -> list[str]:
@@ -153,8 +155,13 @@ def unique_key(relation: Relation) -> list[str]:
     return min(keys, key=len, default=[])
 
 
+def _is_child(child: Child) -> bool:
+    """SET NULL, or a key that may be NULL, says that the rows outlive what they refer to."""
+    return child.key.cascades or not (child.key.overwrites or child.optional)
+
+
 def trees(transaction: Transaction, roots: list[Relation]) -> list[Tree]:
-    """Follows foreign keys breadth first, so a table is listed once, under its nearest parent."""
+    """With the tables that a DELETE cascades into, and those whose rows cannot be without it."""
     taken: set[int] = set()
     for root in roots:
         if root.unsupported:
@@ -164,29 +171,23 @@ def trees(transaction: Transaction, roots: list[Relation]) -> list[Tree]:
         if not taken.isdisjoint(root.partition_oids):
             raise ConfigError(f"{root.name} overlaps another table that is named. Name it once.")
         taken.update(root.partition_oids)
-    found = [
-        Tree(root, _name_in_config(transaction, root), {}, _secret_columns(transaction, root))
-        for root in roots
-    ]
-    waiting = list(found)
-    for parent in waiting:
-        keys = foreign_keys_to(transaction, parent.relation.partition_oids)
-        for key in sorted(keys, key=lambda key: not key.cascades):
-            referrer = read_relation(transaction, key.referrer)
-            table = _name_in_config(transaction, referrer)
-            # SET NULL says that the rows are meant to outlive what they refer to.
-            if (
-                key.overwrites
-                or referrer.unsupported
-                or not taken.isdisjoint(referrer.partition_oids)
-            ):
-                parent.others.append((key.name, table))
-                continue
-            taken.update(referrer.partition_oids)
-            secrets = _secret_columns(transaction, referrer)
-            parent.children.append(Tree(referrer, table, key.join, secrets))
-        waiting += parent.children
-    return found
+
+    def tree(relation: Relation, key: ForeignKey | None) -> Tree:
+        secrets = _secret_columns(transaction, relation)
+        return Tree(relation, name_in_config(transaction, relation), key, secrets)
+
+    found = {root.oid: tree(root, None) for root in roots}
+    children = find_children(transaction, roots, taken, _is_child)
+    for child in children:
+        found[child.relation.oid] = tree(child.relation, child.key)
+        found[child.parent.oid].children.append(found[child.relation.oid])
+        taken.update(child.relation.partition_oids)
+    for parent in found.values():
+        for key in foreign_keys_to(transaction, parent.relation.partition_oids):
+            if key.referrer not in taken:
+                table = name_in_config(transaction, read_relation(transaction, key.referrer))
+                parent.others.append((key, table))
+    return [found[root.oid] for root in roots]
 
 
 _SAMPLE_ROWS = 10_000

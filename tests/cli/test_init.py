@@ -71,12 +71,15 @@ def test_the_file_works_as_written_and_deletes_nothing(site, monkeypatch):
 
 
 def test_children_follow_foreign_keys_but_not_those_of_rows_that_live_on(site, init):
-    init(
+    output = init(
         f"""{LOG} alter table log add cause int references log, add unique (id, at);
         create table state (id int primary key, log_id int references log on delete cascade);
-        create table line (state_id int references state, log_id int);
-        create table pair (a timestamptz, b int, foreign key (b, a) references log (id, at));
-        create table bookmark (log_id int references log on delete set null);
+        create table line (log_id int references log on delete cascade,
+                           state_id int not null references state on delete cascade);
+        create table pair (a timestamptz not null, b int not null,
+                           foreign key (b, a) references log (id, at));
+        create table invoice (log_id int references log);
+        create table bookmark (state_id int references state on delete set null);
         create table run (id int primary key, at date, log_id int references log)""",
         *("log", "run", "public.log"),
     )
@@ -86,7 +89,14 @@ def test_children_follow_foreign_keys_but_not_those_of_rows_that_live_on(site, i
         "state_2": {"table": "state", "join": {"log_id": "id"}, "children": line},
         "pair": {"table": "pair", "join": {"b": "id", "a": "at"}},
     }
-    assert "# bookmark refers to this table" in site.file.read_text()
+    assert "stays online while invoice refers to it" in site.file.read_text()
+    assert output.count("Check the child on line") == 1
+    assert "See allow_set_null on line" in output
+    edit(site, "# allow_set_null", "allow_set_null")
+    edit(site, "#   - bookmark_", "  - bookmark_")
+    site.sql("insert into invoice values (3); insert into state values (1, 4)")
+    purge_everything(site)
+    assert (site.ids(), site.ids("state")) == ([3], [])
 
 
 @pytest.mark.parametrize(
@@ -127,7 +137,7 @@ def test_the_file_is_refused_until_a_zone_or_unit_is_filled_in(
 
 def test_what_the_table_lacks_is_left_to_fill_in(site, init):
     output = init("create table log (id int unique, note text)", "log")
-    assert re.findall(r"Fill in (\w+)", output) == ["time_column", "key"]
+    assert re.findall(r"Fill in (\w+)", output) == ["time_column"]
 
 
 def test_a_unique_index_is_the_key_and_placeholder_times_are_no_start(site, init):
@@ -329,7 +339,7 @@ def test_columns_that_look_like_secrets_are_pointed_out(site, init):
     output = init(
         """create table log (token text primary key, at date, password_hash text, "apiKey" text,
                              token_type text, prompt_tokens int, has_password bool, secretary text);
-           create table part (token text references log, client_secret bytea)""",
+           create table part (token text references log on delete cascade, client_secret bytea)""",
         "log",
     )
     assert output.count("look like secrets") == 2

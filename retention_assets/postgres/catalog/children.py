@@ -20,11 +20,15 @@ class Child:
     key: ForeignKey
 
     @property
+    def optional(self) -> bool:
+        """Whether a row can have a NULL in the key, and so no parent."""
+        return not all(self.relation.column(name).not_null for name in self.key.join)
+
+    @property
     def doubts(self) -> tuple[bool, ...]:
-        """How badly this key says whose row it is. A row with a NULL in it would be nobody's."""
-        nullable = not all(self.relation.column(name).not_null for name in self.key.join)
+        """How badly this key says whose row it is."""
         identifies = set(self.key.join) <= set(self.relation.primary_key)
-        return not self.key.cascades, nullable, not identifies
+        return self.optional, not self.key.cascades, not identifies
 
 
 def find_children(
