@@ -45,16 +45,29 @@ def find_children(
     def candidates(parent: Relation) -> Iterator[Child]:
         for key in foreign_keys_to(transaction, parent.partition_oids):
             child = Child(read_relation(transaction, key.referrer), parent, key)
-            if follows(child) and not child.relation.unsupported:
+            if follows(child) and key.referrer != parent.oid and not child.relation.unsupported:
                 yield child
 
-    found, placed = [], set(taken)
-    waiting = [child for parent in parents for child in candidates(parent)]
-    while waiting := [each for each in waiting if placed.isdisjoint(each.relation.partition_oids)]:
-        best = min(waiting, key=lambda child: child.doubts)
-        found.append(best)
-        placed.update(best.relation.partition_oids)
-        waiting += candidates(best.relation)
+    reached, waiting = {parent.oid: parent for parent in parents}, list[Child]()
+    unread = list(parents)
+    for parent in unread:  # the list grows as we go
+        for child in candidates(parent):
+            if set(taken).isdisjoint(child.relation.partition_oids):
+                waiting.append(child)
+                if reached.setdefault(child.relation.oid, child.relation) is child.relation:
+                    unread.append(child.relation)
+
+    def rank(child: Child) -> tuple[bool, ...]:
+        """A table waits while its best key leads to a table that has no place yet."""
+        best = min(each.doubts for each in waiting if each.relation.oid == child.relation.oid)
+        return child.doubts > best, *child.doubts
+
+    found, placed = [], {parent.oid for parent in parents}
+    while ready := [child for child in waiting if child.parent.oid in placed]:
+        found.append(chosen := min(ready, key=rank))
+        placed.add(chosen.relation.oid)
+        oids = set(chosen.relation.partition_oids)
+        waiting = [each for each in waiting if oids.isdisjoint(each.relation.partition_oids)]
     return found
 
 
