@@ -1,5 +1,7 @@
 """Wording that many messages share."""
 
+from datetime import timedelta
+
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
     """Such as "1 row" and "2,000 rows". Give `plural` for a phrase, such as "rows are"."""
@@ -33,3 +35,10 @@ def and_others(names: list[str], noun: str) -> str:
 def printable(text: str) -> str:
     """Spells out control characters, so that text cannot start a line or drive a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def length_of(age: timedelta) -> str:
+    """Such as "2 d 14 h". For settings and ages, and not rounded as `duration` is."""
+    hours, minutes = divmod(age.seconds // 60, 60)
+    parts = ((age.days, "d"), (hours, "h"), (minutes, "min"))
+    return " ".join(f"{number} {unit}" for number, unit in parts if number) or f"{age.seconds} s"

@@ -10,17 +10,18 @@ from pydantic import BaseModel
 from retention_assets.admin.status import SourceStatus, mark_of, read_status
 from retention_assets.alerts.alert import Alert, spanning
 from retention_assets.alerts.muting import Muting
+from retention_assets.config import Config
 from retention_assets.days import day_end, day_start, last_complete_day
 from retention_assets.errors import RetentionError
-from retention_assets.ledger.days import Entry
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import count_days
 from retention_assets.retries import retrying
 from retention_assets.run.services import Services
-from retention_assets.words import count
+from retention_assets.words import count, length_of
 
 _RECOUNT_SECONDS = 3600
 _RECENT_DAYS = 50
+_IMPATIENT = {"attempts": 2, "statement_timeout": 10}
 
 
 class Vanished(BaseModel):
@@ -36,6 +37,21 @@ class Backlog(BaseModel):
     first_day: date
     found_at: datetime | None = None
     """None if there were none."""
+
+
+def impatient(config: Config) -> Config:
+    """For a sensor, whose tick has only 60 seconds."""
+    return config.model_copy(update={"limits": config.limits.model_copy(update=_IMPATIENT)})
+
+
+def count_pending(
+    services: Services, name: str, days: list[date]
+) -> dict[date, tuple[int, datetime | None]]:
+    """Each day's pending rows, and the time of its oldest. Some have finished since the run."""
+    source = services.inspect(name).source
+    with services.database.transaction("snapshot", reading(source)) as transaction:
+        counts = count_days(transaction, source, days, children=False)
+    return {day: (each.pending[0], each.oldest_pending) for day, each in counts.items()}
 
 
 def days_are_sound(services: Services, source: str, days: set[date]) -> bool:
@@ -103,7 +119,7 @@ class LedgerWatch:
                 summary="not archived in time",
                 source=status.source,
                 **spanning(entry.archive_date for entry in late),
-                expected=f"an archive within {duration(allowed)} of the day's end",
+                expected=f"an archive within {length_of(allowed)} of the day's end",
                 found="none",
                 detail=late[0].error,
                 action="Check that the schedule is on and that no run is stuck in the queue. "
@@ -147,7 +163,9 @@ class LedgerWatch:
         if not self._admit(f"{topic} count", min(_RECOUNT_SECONDS, config.alerts.repeat_after)):
             return
         try:
-            found, caveat = self._count_pending(status.source, suspects), None
+            days = [entry.archive_date for entry in suspects]
+            counted, caveat = count_pending(self.services, status.source, days), None
+            found = {day: (rows, now - oldest) for day, (rows, oldest) in counted.items() if oldest}
         except RetentionError as error:
             found = {
                 e.archive_date: (e.pending_count, now - day_end(e.archive_date, config.timezone))
@@ -165,28 +183,10 @@ class LedgerWatch:
                 summary="old rows are still pending",
                 source=status.source,
                 **spanning(old),
-                expected=f"no row pending for more than {duration(allowed)}",
-                found=f"{count(sum(counts), 'pending row')}, the oldest for {duration(max(ages))}",
+                expected=f"no row pending for more than {length_of(allowed)}",
+                found=f"{count(sum(counts), 'pending row')}, the oldest for {length_of(max(ages))}",
                 detail=caveat,
                 action=f"Find out why the application left these rows of {status.table} open, and "
                 f"give them a final state. A pending row stays online, and blocks {blocks}.",
             )
             yield self.muting.opened(topic, alert)
-
-    def _count_pending(self, name: str, entries: list[Entry]) -> dict[date, tuple[int, timedelta]]:
-        """Each day's pending rows, and the age of its oldest. Some have finished since the run."""
-        source, days = self.services.inspect(name).source, [e.archive_date for e in entries]
-        with self.services.database.transaction("snapshot", reading(source)) as transaction:
-            counts = count_days(transaction, source, days, children=False)
-        return {
-            day: (count.pending[0], self.services.clock() - count.oldest_pending)
-            for day, count in counts.items()
-            if count.oldest_pending
-        }
-
-
-def duration(age: timedelta) -> str:
-    """Such as "2 d 14 h"."""
-    hours, minutes = divmod(age.seconds // 60, 60)
-    parts = ((age.days, "d"), (hours, "h"), (minutes, "min"))
-    return " ".join(f"{count} {unit}" for count, unit in parts if count) or f"{age.seconds} s"

@@ -1,48 +1,41 @@
-"""A source's three steps on one partition: archive, gate and purge."""
+"""A source's steps on one day: as assets and checks, and as the job that takes them all."""
 
-from collections.abc import Callable, Iterable, Iterator
-from datetime import date
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from dagster import (
-    AssetCheckEvaluation,
-    AssetCheckResult,
-    AssetMaterialization,
     AssetsDefinition,
-    AssetSelection,
     AssetSpec,
-    MaterializeResult,
+    JobDefinition,
+    Nothing,
     OpExecutionContext,
-    define_asset_job,
+    Out,
+    Output,
     multi_asset,
     multi_asset_check,
+    op,
 )
-from dagster._core.definitions.unresolved_asset_job_definition import UnresolvedAssetJobDefinition
 
 from retention_assets.config import Config
-from retention_assets.errors import ConfigError
+from retention_assets.graph import descriptions
+from retention_assets.graph.internals import assets_of_run, checks_of_run
+from retention_assets.graph.launches import launch_archives
 from retention_assets.graph.names import Names
-from retention_assets.graph.recorder import Event
-from retention_assets.graph.specs import specs_of
-from retention_assets.graph.steps import recording
-from retention_assets.retries import retrying
-from retention_assets.run.day import Steps, work_on_day
-from retention_assets.run.outcomes import Outcome
-from retention_assets.run.partition import purge_partition
-from retention_assets.run.services import Services
+from retention_assets.graph.one_day import checks_alone, on_partition
+from retention_assets.graph.specs import archived_days, specs_of
+from retention_assets.graph.steps import job_of
+from retention_assets.run.partition import (
+    archive_and_purge_partition,
+    archive_partition,
+    gate_partition,
+    purge_partition,
+)
 
 
 def build_assets(config: Config, names: Names, source: str) -> list[AssetsDefinition | AssetSpec]:
     specs = specs_of(config, names, source)
-    # The pool only orders a backfill. The day's lease is what keeps two runs apart.
-    shared: dict[str, Any] = {
-        "required_resource_keys": {names.engine},
-        "pool": names.prefix + source,
-        "can_subset": True,
-    }
-
-    def archives(context: OpExecutionContext) -> bool:
-        return specs.archive.key in context.job_def.asset_layer.selected_asset_keys
+    shared: dict[str, Any] = _step_options(names, source) | {"can_subset": True}
 
     @multi_asset(
         name=names.op(source, "archive"),
@@ -51,93 +44,48 @@ def build_assets(config: Config, names: Names, source: str) -> list[AssetsDefini
         **shared,
     )
     def archive(context: OpExecutionContext) -> Iterator[Any]:
-        if not context.selected_asset_keys:
-            context.log.info("These checks are evaluated only when the archive is materialized.")
-            return
-        steps = Steps(archive=True, gate=False)
-        yield from on_partition(
-            context, names, lambda engine, day: work_on_day(engine, source, day, steps)
-        )
+        if context.selected_asset_keys:
+            alone = specs.purge.key not in assets_of_run(context)
+            work = partial(archive_partition, say_why_it_waits=alone)
+            yield from on_partition(context, names, source, work)
+        else:
+            yield from checks_alone(context, names, source, None)
 
     @multi_asset_check(name=names.op(source, "gate"), specs=specs.gate, **shared)
     def gate(context: OpExecutionContext) -> Iterator[Any]:
-        steps = Steps(allow_late=archives(context))
-        yield from on_partition(
-            context, names, lambda engine, day: work_on_day(engine, source, day, steps)
-        )
+        with_asset = assets_of_run(context) & {specs.archive.key, specs.purge.key}
+        take_step = on_partition if with_asset else checks_alone
+        yield from take_step(context, names, source, gate_partition)
 
     @multi_asset(name=names.op(source, "purge"), specs=[specs.purge], **shared)
     def purge(context: OpExecutionContext) -> Iterator[Any]:
-        may_archive = archives(context)
-        yield from on_partition(
-            context,
-            names,
-            lambda engine, day: purge_partition(engine, source, day, may_archive=may_archive),
-        )
+        work = partial(purge_partition, may_archive=launch_archives(context, names, source))
+        checked = {check.key for check in specs.gate} <= checks_of_run(context)
+        yield from on_partition(context, names, source, work, already_checked=checked)
 
-    return [*specs.tables, archive, gate, purge]
+    # A bare spec cannot be launched. So with purging off, no backfill waits for a purge.
+    return [*specs.tables, archive, gate, purge if config.purge.enabled else specs.purge]
 
 
-def days_job(names: Names, source: str) -> UnresolvedAssetJobDefinition:
-    """Dagster judges a job's backfill by its runs, and one of bare assets by what it materialized.
+def days_job(config: Config, names: Names, source: str) -> JobDefinition:
+    """A job of an op, because Dagster allows no job of assets whose partitions differ.
 
-    So only here can a day wait, as it was told to, without failing the backfill.
+    It judges this job's backfill by its runs, so here a day can wait without failing the backfill.
     """
-    return define_asset_job(
-        names.days(source),
-        AssetSelection.assets(names.asset(source, "archive"), names.asset(source, "purge")),
-        description=f"Archives and purges the chosen days of {source}, in a run for each.",
+
+    @op(
+        name=names.days(source),
+        description=descriptions.of_days_job(config, source),
+        out=Out(Nothing),
+        **_step_options(names, source),
     )
+    def day(context: OpExecutionContext) -> Iterator[Any]:
+        yield from on_partition(context, names, source, archive_and_purge_partition)
+        yield Output(None)
+
+    return job_of(day, partitions_def=archived_days(config, source))
 
 
-def on_partition(
-    step: OpExecutionContext, names: Names, work: Callable[[Services, date], Iterable[Outcome]]
-) -> Iterator[Event | MaterializeResult[Any] | AssetCheckResult]:
-    with recording(step, names) as recorder:
-        if not step.has_partition_key:
-            raise ConfigError(f"Choose one day, or give a range to the job {names.catch_up}.")
-        retrying(recorder.services.config.limits, "ledger")(recorder.services.require_ledger)
-        for outcome in work(recorder.services, date.fromisoformat(step.partition_key)):
-            for event in recorder.record(outcome):
-                yield _as_result(step, event)
-                if isinstance(event, AssetCheckEvaluation):
-                    _keep_in_view(step, event)
-
-
-def _keep_in_view(step: OpExecutionContext, evaluation: AssetCheckEvaluation) -> None:
-    """Dagster files a run's results under the time when the run was queued.
-
-    So if another run has checked the day since then, the UI would go on showing that older result.
-    """
-    shown = step.instance.event_log_storage.get_asset_check_partition_info(
-        [evaluation.asset_check_key], partition_keys=[str(evaluation.partition)]
-    )
-    if any(
-        each.latest_planned_run_id != step.run.run_id
-        and each.latest_execution_status.value != "PLANNED"
-        for each in shown
-    ):
-        step.instance.report_runless_asset_event(evaluation)
-
-
-def _as_result(
-    step: OpExecutionContext, event: Event
-) -> Event | MaterializeResult[Any] | AssetCheckResult:
-    """What the step was launched for is its result. Anything else is reported as it is."""
-    if event.partition != step.partition_key:
-        return event
-    if isinstance(event, AssetMaterialization) and event.asset_key in step.selected_asset_keys:
-        return MaterializeResult(asset_key=event.asset_key, metadata=event.metadata)
-    if (
-        isinstance(event, AssetCheckEvaluation)
-        and event.asset_check_key in step.selected_asset_check_keys
-    ):
-        return AssetCheckResult(
-            passed=event.passed,
-            asset_key=event.asset_key,
-            check_name=event.check_name,
-            metadata=event.metadata,
-            severity=event.severity,
-            description=event.description,
-        )
-    return event
+def _step_options(names: Names, source: str) -> dict[str, Any]:
+    # The pool only orders a backfill. The day's lease is what keeps two runs apart.
+    return {"required_resource_keys": {names.engine}, "pool": names.prefix + source}

@@ -1,6 +1,5 @@
 """The job that works through everything that is due, in one run."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from typing import Any
@@ -8,15 +7,14 @@ from typing import Any
 from dagster import Config, Nothing, OpDefinition, OpExecutionContext, Out, Output, op
 from pydantic import Field
 
-from retention_assets.config.values import parse_day
-from retention_assets.errors import ConfigError
+from retention_assets.graph.internals import keep_connection
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Event
-from retention_assets.graph.steps import keep_connection, recording
+from retention_assets.graph.standing import PLANNED, refresh
+from retention_assets.graph.steps import chosen_sources, day_in_config, recording
 from retention_assets.run.catch_up import Request, run
 from retention_assets.run.outcomes import NotPurged, Outcome
-
-DESCRIPTION = "Archives and purges every day that is due, oldest first, each source on its own."
+from retention_assets.run.summary import Summary
 
 
 class CatchUp(Config):
@@ -37,55 +35,48 @@ class CatchUp(Config):
         return cls(**fields)
 
     def request(self) -> Request:
-        try:
-            first, last = (parse_day(day) if day else None for day in (self.first, self.last))
-        except ValueError as error:
-            raise ConfigError(f"Correct `first` or `last`: {error}.") from None
+        first, last = (day_in_config(day) if day else None for day in (self.first, self.last))
         return Request(tuple(self.sources), first, last, self.archive, self.purge, self.reverify)
 
 
 def catch_up_op(
     names: Names,
     *,
+    description: str | None = None,
     pool: str | None = None,
+    anyone_looks: Callable[[], bool] = lambda: True,
     watch: Callable[[Iterable[Outcome]], Iterable[Outcome]] = iter,
 ) -> OpDefinition:
-    """The outcomes pass through `watch` on their way to being recorded."""
+    """The outcomes pass through `watch` on their way to being recorded.
+
+    Partitions that the run has not worked on are brought up to date only if `anyone_looks`.
+    """
 
     @op(
         name=names.catch_up,
-        description=DESCRIPTION,
+        description=description,
         out=Out(Nothing),
         required_resource_keys={names.engine},
         pool=pool,
     )
     def catch_up(context: OpExecutionContext, config: CatchUp) -> Iterator[Event | Output[None]]:
-        keep_connection(context)
+        keep_connection(context.instance)
         with recording(context, names) as recorder:
-            outcomes = watch(run(recorder.services, config.request()))
-            for outcome in _worth_recording(context, outcomes):
-                yield from recorder.record(outcome)
+            services = recorder.services
+            summary = Summary(services.config)
+            worked_on: set[tuple[str, date | None]] = set()
+            for outcome in watch(run(services, config.request())):
+                summary.add(outcome)
+                which = outcome.source, outcome.day
+                # Years of days may only go on waiting. `refresh` records them if that is news.
+                waits = isinstance(outcome, NotPurged) and outcome.reason in PLANNED
+                if not waits or which in worked_on:
+                    worked_on.add(which)
+                    yield from recorder.record(outcome)
+            if anyone_looks():
+                for source in chosen_sources(services.config, config.sources):
+                    yield from refresh(recorder, source)
+            context.log.info(str(summary))
         yield Output(None)
 
     return catch_up
-
-
-def _worth_recording(step: OpExecutionContext, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
-    """Years of days that only go on waiting get one line in the log, and no event each."""
-    worked_on: set[tuple[str, date | None]] = set()
-    days: Counter[tuple[str, str]] = Counter()
-    records: Counter[tuple[str, str]] = Counter()
-    for outcome in outcomes:
-        which = outcome.source, outcome.day
-        if not isinstance(outcome, NotPurged):
-            worked_on.add(which)
-        elif which not in worked_on and not outcome.blocked and outcome.reason != "month":
-            days[outcome.source, outcome.reason] += 1
-            records[outcome.source, outcome.reason] += outcome.would_delete
-            continue
-        yield outcome
-    for (source, reason), count in days.items():
-        step.log.info(
-            f"{source}: {count} more days are not purged ({reason}); "
-            f"would delete {records[source, reason]} records"
-        )

@@ -19,6 +19,7 @@ from pydantic import TypeAdapter
 
 from retention_assets.errors import RetentionError, Unavailable
 from retention_assets.format.schema import Frozen
+from retention_assets.graph.internals import steps_of
 from retention_assets.graph.names import Names
 from retention_assets.proof.gate import Check
 from retention_assets.run.outcomes import Failed
@@ -99,12 +100,6 @@ def is_ours(
     instance: DagsterInstance, run: DagsterRun, names: Names, sources: Iterable[str]
 ) -> bool:
     """Whether the run had a step of this installation, in one of our jobs or in a team's own."""
-    if run.job_name in (names.catch_up, names.reverify):
+    if run.job_name in names.ops(sources):
         return True
     return not names.ops(sources).isdisjoint(steps_of(instance, run))
-
-
-def steps_of(instance: DagsterInstance, run: DagsterRun) -> Sequence[str]:
-    """The steps that a run was to take. Empty if it failed before it had a plan."""
-    plan_id = run.execution_plan_snapshot_id
-    return instance.get_execution_plan_snapshot(plan_id).step_keys_to_execute if plan_id else []

@@ -19,6 +19,7 @@ from retention_assets.config import Config
 from retention_assets.errors import ConfigError, RetentionError, Unavailable
 from retention_assets.graph.catch_up import CatchUp, catch_up_op
 from retention_assets.graph.events import LAUNCHED_BY, StepFailed
+from retention_assets.graph.internals import NO_LOG_CAPTURE
 from retention_assets.graph.names import Names
 from retention_assets.graph.steps import Engine, job_of
 from retention_assets.proof.day import Progress
@@ -27,11 +28,6 @@ from retention_assets.run.outcomes import Failed, Outcome
 from retention_assets.run.services import Services
 
 _WITHOUT = "Unset DAGSTER_HOME to run without recording."
-# Capturing would take the terminal away from the progress display.
-_NO_CAPTURE = {
-    "module": "dagster._core.storage.noop_compute_log_manager",
-    "class": "NoOpComputeLogManager",
-}
 
 
 def run_in_process(
@@ -48,7 +44,7 @@ def run_in_process(
                 yield outcome
 
     # No pool: a killed command would hold it until run monitoring ended its run.
-    step = catch_up_op(names, watch=watch)
+    step = catch_up_op(names, watch=watch, anyone_looks=lambda: instance.is_persistent)
     catch_up = job_of(step, logger_defs={"console": LoggerDefinition(lambda _: _silent())})
     engine = Engine(lambda: Services(config, progress=progress))
     try:
@@ -84,7 +80,8 @@ def _instance() -> Iterator[DagsterInstance]:
     logging.getLogger().addHandler(logging.NullHandler())
     opened = False
     try:
-        with DagsterInstance.local_temp(str(folder), {"compute_logs": _NO_CAPTURE}) as instance:
+        # Capturing would take the terminal away from the progress display.
+        with DagsterInstance.local_temp(str(folder), {"compute_logs": NO_LOG_CAPTURE}) as instance:
             instance.has_run("")
             opened = True
             yield instance

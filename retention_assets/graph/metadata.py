@@ -1,57 +1,115 @@
-"""The metadata of materializations, under Dagster's own keys where it has one."""
+"""The metadata of materializations, under Dagster's own keys where it has one.
+
+Each figure is the day's total, so a plot has one true point for a day however often it was run.
+`rows` counts the rows of the source's own table. Those of its children are counted apart.
+"""
 
 from typing import Any
 
-from dagster import TableColumn, TableColumnConstraints, TableSchema
+from dagster import (
+    TableColumn,
+    TableColumnConstraints,
+    TableColumnDep,
+    TableColumnLineage,
+    TableSchema,
+)
 
+from retention_assets.config.model import ChildConfig, SourceConfig
 from retention_assets.format.manifest import Manifest
-from retention_assets.run.outcomes import Archived, Purged
-from retention_assets.store.base import Store
+from retention_assets.graph.names import Names
+from retention_assets.ledger.days import Entry
+from retention_assets.run.outcomes import Archived, NotPurged, Purged
+from retention_assets.run.services import Services
+from retention_assets.run.totals import row_totals, uncompressed_bytes
+from retention_assets.run.waiting import planned_wait
+
+PURGE = "purge"
+"""On an archive's partition, a sentence on its purge. A day that is not due has no other place."""
+PURGED = "Purged."
+DUE = "Due, and not purged yet."
 
 
-def of_archive(archived: Archived, store: Store) -> dict[str, Any]:
-    manifest = archived.manifest
-    folder = archived.manifest_key.removeprefix(store.prefix).rpartition("/")[0]
+def not_purged(waiting: NotPurged) -> str:
+    return f"Not purged: {waiting.message}."
+
+
+def of_archived_day(services: Services, entry: Entry) -> dict[str, Any]:
+    """What the ledger alone can tell."""
+    waiting, totals = planned_wait(services, entry), row_totals(services, entry)
+    standing = PURGED if entry.state == "purged" else not_purged(waiting) if waiting else DUE
+    children = {"child_rows": totals.children_archived} if totals and entry.child_counts else {}
     return {
-        "dagster/partition_row_count": archived.day_count,
-        "dagster/uri": f"{store.url}/{folder}/",
-        "dagster/column_schema": _columns(manifest),
-        "revision": manifest.revision,
+        PURGE: standing,
+        "dagster/partition_row_count": entry.day_count,
+        "rows": entry.day_count,
+        **children,
+        "rows_pending": entry.pending_count,
+        "rows_vanished": entry.vanished_count,
+        "bytes": entry.stored_bytes,
+        "revision": entry.revision,
+    }
+
+
+def of_archive(
+    services: Services, names: Names, entry: Entry, archived: Archived
+) -> dict[str, Any]:
+    manifest, store = archived.manifest, services.store
+    folder = archived.manifest_key.removeprefix(store.prefix).rpartition("/")[0]
+    facts = of_archived_day(services, entry)
+    if (size := uncompressed_bytes(services, manifest)) is not None:
+        facts["uncompressed_bytes"] = size
+        facts["compression_ratio"] = round(size / max(entry.stored_bytes, 1), 2)
+    schema, lineage = _columns(manifest, services.config.source(entry.source), names)
+    return facts | {
         "reused": archived.reused,
-        "rows": manifest.record_count,
-        "rows_pending": manifest.pending_count,
-        "bytes": manifest.compressed_bytes,
-        "uncompressed_bytes": manifest.uncompressed_bytes,
-        "compression_ratio": round(manifest.uncompressed_bytes / manifest.compressed_bytes, 2),
         "duration_seconds": round(float(archived.seconds), 3),
         "manifest_key": archived.manifest_key,
         "sha256": manifest.sha256,
+        "dagster/uri": f"{store.url}/{folder}/",
+        "dagster/column_schema": schema,
+        "dagster/column_lineage": lineage,
     }
+
+
+def of_purged_day(services: Services, entry: Entry) -> dict[str, Any]:
+    facts: dict[str, Any] = {
+        "dagster/partition_row_count": entry.purged_count,
+        "rows_purged": entry.purged_count,
+    }
+    if totals := row_totals(services, entry):
+        facts["rows_purged_by_table"] = totals.purged_by_table
+        if entry.child_counts:
+            facts["child_rows_purged"] = totals.children_purged
+    return facts | {"rows_pending": entry.pending_count, "revision": entry.revision}
 
 
 def of_purge(purged: Purged) -> dict[str, Any]:
-    return {
-        "dagster/partition_row_count": purged.records,
-        "revision": purged.revision,
-        "rows_purged": sum(purged.deleted.values()),
-        "rows_purged_by_table": purged.deleted,
-        "rows_pending": purged.pending,
-        "rows_referred": sum(purged.referred.values()),
-        "rows_referred_by_foreign_key": purged.referred,
-        "duration_seconds": round(float(purged.seconds), 3),
-    }
+    """What the purge knows, beside the ledger."""
+    facts: dict[str, Any] = {"duration_seconds": round(float(purged.seconds), 3)}
+    if purged.day_freed_bytes or purged.not_truncated:
+        facts["bytes_freed"] = purged.day_freed_bytes
+    if purged.not_truncated:
+        facts["not_truncated"] = " ".join(purged.not_truncated)
+    return facts
 
 
-def _columns(manifest: Manifest) -> TableSchema:
+def _columns(
+    manifest: Manifest, source: SourceConfig, names: Names
+) -> tuple[TableSchema, TableColumnLineage]:
     """A child's columns are named by their path in a line."""
-    return TableSchema(
-        [
-            TableColumn(
-                "[].".join([*filter(None, table.path.split(".")), column.name]),
-                column.type,
-                constraints=TableColumnConstraints(nullable=not column.not_null),
-            )
-            for table in manifest.tables
-            for column in table.columns
-        ]
-    )
+    columns, lineage = [], {}
+    for table in manifest.tables:
+        path = list(filter(None, table.path.split(".")))
+        upstream = names.table(manifest.source, dict(_tables(source)).get(table.path, table.label))
+        for column in table.columns:
+            name = "[].".join([*path, column.name])
+            constraints = TableColumnConstraints(nullable=not column.not_null)
+            columns.append(TableColumn(name, column.type, constraints=constraints))
+            lineage[name] = [TableColumnDep(upstream, column.name)]
+    return TableSchema(columns), TableColumnLineage(lineage)
+
+
+def _tables(node: SourceConfig | ChildConfig, *path: str) -> list[tuple[str, str]]:
+    """Each table's path, and its name as the configuration spells it."""
+    below = (each for name, child in node.children.items() for each in _tables(child, *path, name))
+    return [(".".join(path), node.table), *below]

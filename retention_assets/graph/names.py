@@ -43,6 +43,22 @@ class Names:
         return f"{self.prefix}reverify"
 
     @property
+    def verify(self) -> str:
+        return f"{self.prefix}verify"
+
+    @property
+    def hold(self) -> str:
+        return f"{self.prefix}hold"
+
+    @property
+    def release(self) -> str:
+        return f"{self.prefix}release"
+
+    @property
+    def restore(self) -> str:
+        return f"{self.prefix}restore"
+
+    @property
     def engine(self) -> str:
         return f"{self.prefix}engine"
 
@@ -53,16 +69,21 @@ class Names:
     def asset(self, source: str, name: Literal["archive", "purge", "parquet"]) -> AssetKey:
         return AssetKey([*self.key_prefix, source, name])
 
+    def table(self, source: str, table: str) -> AssetKey:
+        name = re.sub(r"\W", "_", table, flags=re.ASCII)
+        return AssetKey([*self.key_prefix, source, "table", name])
+
     def days(self, source: str) -> str:
-        """The job of a source's two assets."""
+        """The job that archives and purges one day of a source, and its one op."""
         return f"{self.prefix}{source}_days"
 
     def op(self, source: str, step: Step | Literal["parquet"]) -> str:
         return f"{self.prefix}{source}_{step}"
 
     def ops_of(self, source: str) -> set[str]:
-        return {self.op(source, step) for step in get_args(Step)} | {self.op(source, "parquet")}
+        steps = {self.op(source, step) for step in get_args(Step)}
+        return steps | {self.op(source, "parquet"), self.days(source)}
 
     def ops(self, sources: Iterable[str]) -> set[str]:
-        """Every op's name, which is also its step key."""
-        return {self.catch_up, self.reverify}.union(*map(self.ops_of, sources))
+        """The ops whose failure alerts. Whoever holds or restores days is there to see it fail."""
+        return {self.catch_up, self.reverify, self.verify}.union(*map(self.ops_of, sources))

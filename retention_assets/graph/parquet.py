@@ -1,53 +1,51 @@
 """The asset `<source>/parquet` and its check. The purge does not depend on either."""
 
-import warnings
 from collections.abc import Iterator
 from datetime import date
 from typing import Any
 
 from dagster import (
     AssetCheckResult,
-    AssetCheckSpec,
     AssetsDefinition,
     AssetSpec,
     OpExecutionContext,
-    PreviewWarning,
     multi_asset,
 )
 
 from retention_assets.config import Config
+from retention_assets.config.values import Secret
 from retention_assets.errors import RetentionError
-from retention_assets.graph.assets import on_partition
+from retention_assets.graph.descriptions import of_parquet
 from retention_assets.graph.events import ROW_COUNT
+from retention_assets.graph.internals import partitioned_check
 from retention_assets.graph.names import Names
-from retention_assets.graph.specs import specs_of
+from retention_assets.graph.one_day import on_partition
+from retention_assets.graph.specs import labels, specs_of
 from retention_assets.graph.steps import recording
 from retention_assets.run.outcomes import Failed, Outcome
 from retention_assets.run.parquet import copy_to_parquet
 from retention_assets.run.services import Services
 
 
-def parquet_asset(config: Config, names: Names, source: str) -> AssetsDefinition:
+def parquet_asset(config: Config, url: Secret, names: Names, source: str) -> AssetsDefinition:
     archive = specs_of(config, names, source).archive
     spec = AssetSpec(
         names.asset(source, "parquet"),
         deps=[archive],
-        description="The day's history as one Parquet file, for other engines. It is a derived "
-        "copy: it may be replaced, and it is never proof.",
+        description=of_parquet(config, url),
         partitions_def=archive.partitions_def,
-        group_name=archive.group_name,
         kinds={"parquet"},
         skippable=True,
+        **labels(config, names, source),
     )
-    with warnings.catch_warnings(action="ignore", category=PreviewWarning):
-        check = AssetCheckSpec(
-            ROW_COUNT,
-            asset=spec.key,
-            description="The file, read back, has as many rows as the day's history has records.",
-            partitions_def=archive.partitions_def,
-        )
+    check = partitioned_check(
+        ROW_COUNT,
+        asset=spec.key,
+        description="The file, read back, has as many rows as the day's history has records.",
+        partitions_def=archive.partitions_def,
+    )
 
-    def write(services: Services, day: date) -> Iterator[Outcome]:
+    def write(services: Services, source: str, day: date) -> Iterator[Outcome]:
         archived = False
         for outcome in copy_to_parquet(services, source, day, day, again=True):
             archived = True
@@ -66,7 +64,7 @@ def parquet_asset(config: Config, names: Names, source: str) -> AssetsDefinition
     )
     def parquet(context: OpExecutionContext) -> Iterator[Any]:
         if context.selected_asset_keys:
-            yield from on_partition(context, names, write)
+            yield from on_partition(context, names, source, write)
         else:
             yield from _check_alone(context, names, source)
 

@@ -1,29 +1,29 @@
 """The one place where the engine's outcomes become Dagster events, each on its own partition."""
 
+import logging
 from collections.abc import Iterable, Iterator
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 from dagster import (
     AssetCheckEvaluation,
     AssetCheckSeverity,
-    AssetKey,
     AssetMaterialization,
     AssetObservation,
-    AssetRecordsFilter,
-    OpExecutionContext,
+    DagsterInstance,
 )
-from dagster._core.definitions.asset_checks.asset_check_evaluation import (
-    AssetCheckEvaluationTargetMaterializationData as Target,
-)
+from tenacity import Retrying
 
 from retention_assets.alerts.alert import EDITED_ROWS
 from retention_assets.days import day_end, day_start, period
 from retention_assets.graph import metadata
 from retention_assets.graph.events import PENDING_AGE, ROW_COUNT, VANISHED_ROWS, Fault
+from retention_assets.graph.internals import Target, latest_materialization
 from retention_assets.graph.names import Names
 from retention_assets.history.chain import DayVerified
+from retention_assets.ledger.days import Entry
 from retention_assets.proof.gate import Check
+from retention_assets.retries import retrying
 from retention_assets.run.outcomes import (
     Archived,
     Failed,
@@ -38,38 +38,90 @@ from retention_assets.words import count
 
 Event = AssetMaterialization | AssetObservation | AssetCheckEvaluation
 
+_NO_EDIT = "No edit to report."
+
 
 class Recorder:
     """Each event must be stored before the next is asked for: checks point at earlier ones."""
 
-    def __init__(self, step: OpExecutionContext, services: Services, names: Names) -> None:
-        self.services = services
+    def __init__(
+        self, instance: DagsterInstance, log: logging.Logger, services: Services, names: Names
+    ) -> None:
+        self.instance, self.log, self.services, self.names = instance, log, services, names
         self.faults: list[Fault] = []
-        self._step = step
-        self._names = names
         self._targets: dict[tuple[str, date], Target | None] = {}
+        self._purge_notes: dict[tuple[str, date], str] = {}
 
     def record(self, outcome: Outcome | DayVerified) -> Iterator[Event]:
         match outcome:
             case Archived():
                 yield from self._archived(outcome)
             case Gated():
-                yield from self._checks(outcome.source, outcome.day, outcome.checks)
-                yield self._pending_age(outcome)
+                yield from self._gated(outcome)
             case Purged():
-                yield AssetMaterialization(
-                    self._names.asset(outcome.source, "purge"),
-                    partition=str(outcome.day),
-                    metadata=metadata.of_purge(outcome),
-                )
+                yield from self._purged(outcome)
             case Copied():
                 yield from self._copied(outcome)
             case NotPurged():
-                yield self._not_purged(outcome)
+                self.log.log(
+                    logging.WARNING if outcome.blocked else logging.INFO,
+                    f"{outcome.source} {outcome.day} not purged: {outcome.message}; would delete "
+                    f"{count(outcome.would_delete, 'record')}",
+                )
+                yield from self.waits(outcome)
             case Failed():
                 yield from self._failed(outcome)
             case DayVerified():
                 yield from self._verified(outcome)
+
+    def waits(self, waiting: NotPurged) -> Iterator[Event]:
+        source, day = waiting.source, waiting.day
+        yield self._not_purged(source, day, waiting.reason, waiting.message, waiting.would_delete)
+        yield from self._note_purge(source, day, metadata.not_purged(waiting))
+
+    def is_due(self, entry: Entry) -> Iterator[Event]:
+        source, day, why = entry.source, entry.archive_date, "it is due, and waits for a run"
+        yield self._not_purged(source, day, "due", why, entry.deletable_count)
+        yield from self._note_purge(source, day, metadata.DUE)
+
+    def is_purged(self, entry: Entry, **more: Any) -> Iterator[Event]:
+        source, day = entry.source, entry.archive_date
+        facts = self._retrying(metadata.of_purged_day, self.services, entry) | more
+        yield AssetMaterialization(self.names.asset(source, "purge"), None, facts, str(day))
+        yield from self._note_purge(source, day, metadata.PURGED)
+
+    def archived_elsewhere(self, entry: Entry) -> Event:
+        facts = metadata.of_archived_day(self.services, entry)
+        return self._materialized_archive(entry, facts, "Found in the ledger.")
+
+    def changes_on_record(self, entry: Entry) -> Iterator[Event]:
+        """The archive step's checks, for a run that does not archive."""
+        source, day, edits = entry.source, entry.archive_date, entry.edits_to_report
+        yield self._vanished(source, day, entry.vanished_count)
+        said = f"{count(edits, 'edited record')} still to be reported by the next run."
+        yield self._evaluation(
+            source, day, EDITED_ROWS, not edits, said if edits else _NO_EDIT, {}, warning=True
+        )
+
+    def pending_age(
+        self, source: str, day: date, pending: int, oldest: datetime | None
+    ) -> AssetCheckEvaluation:
+        facts: dict[str, Any] = {"pending": pending}
+        said, passed = "No row is pending.", True
+        if oldest:
+            age = (self.services.clock() - oldest).total_seconds()
+            passed = age <= self.services.config.alerts.pending_age
+            facts |= {"oldest": oldest.isoformat(), "oldest_age_hours": round(age / 3600, 1)}
+            rows = count(pending, "row is", "rows are")
+            said = f"{rows} pending, the oldest for {age / 3600:.1f} hours."
+        return self._evaluation(source, day, PENDING_AGE, passed, said, facts, warning=True)
+
+    @property
+    def _retrying(self) -> Retrying:
+        return retrying(self.services.config.limits, "ledger")
+
+    def _entry(self, source: str, day: date) -> Entry:
+        return self._retrying(self.services.ledger(source).entry, day)
 
     def _checks(self, source: str, day: date, checks: Iterable[Check]) -> Iterator[Event]:
         for check in checks:
@@ -77,23 +129,64 @@ class Recorder:
             yield self._evaluation(source, day, check.name, check.passed, check.subject, facts)
 
     def _archived(self, archived: Archived) -> Iterator[Event]:
-        source, day, vanished = archived.source, archived.day, archived.vanished
-        yield AssetMaterialization(
-            self._names.asset(source, "archive"),
-            partition=str(day),
-            metadata=metadata.of_archive(archived, self.services.store),
-        )
+        source, day = archived.source, archived.day
+        entry = self._entry(source, day)
+        facts = self._retrying(metadata.of_archive, self.services, self.names, entry, archived)
+        yield self._materialized_archive(entry, facts)
+        yield self._vanished(source, day, archived.vanished)
+        if archived.edited:
+            return  # the failure that follows has the check of edits
+        if self.services.found_edited(source, day):
+            said = "An earlier try, or another run of this backfill, has reported changed rows."
+            yield self._evaluation(source, day, EDITED_ROWS, False, said, {}, warning=True)
+        else:
+            yield self._evaluation(source, day, EDITED_ROWS, True, _NO_EDIT, {})
+
+    def _materialized_archive(
+        self, entry: Entry, facts: dict[str, Any], description: str | None = None
+    ) -> Event:
+        source, day = entry.source, entry.archive_date
         self._targets.pop((source, day), None)
-        said = f"{count(vanished, 'archived record')} vanished without a purge."
-        yield self._evaluation(
-            source, day, VANISHED_ROWS, not vanished, said, {"vanished": vanished}
+        self._purge_notes[source, day] = facts[metadata.PURGE]
+        asset = self.names.asset(source, "archive")
+        return AssetMaterialization(asset, description, facts, str(day))
+
+    def _vanished(self, source: str, day: date, records: int) -> Event:
+        said = f"{count(records, 'archived record')} vanished without a purge."
+        facts = {"vanished": records}
+        return self._evaluation(source, day, VANISHED_ROWS, not records, said, facts, warning=True)
+
+    def _gated(self, gated: Gated) -> Iterator[Event]:
+        yield from self._checks(gated.source, gated.day, gated.checks)
+        age = self.pending_age(gated.source, gated.day, gated.pending, gated.oldest_pending)
+        if not age.passed:
+            self.log.warning(f"{gated.source} {gated.day}: {age.description}")
+        yield age
+
+    def _purged(self, purged: Purged) -> Iterator[Event]:
+        rows = [f"{count(n, 'row')} of {table}" for table, n in purged.deleted.items()]
+        said = f"deleted {', '.join(rows)}" if rows else "nothing was left to delete"
+        self.log.info(f"{purged.source} {purged.day} is purged: {said}.")
+        entry = self._entry(purged.source, purged.day)
+        yield from self.is_purged(entry, **metadata.of_purge(purged))
+
+    def _not_purged(self, source: str, day: date, reason: str, why: str, records: int) -> Event:
+        return AssetObservation(
+            self.names.asset(source, "purge"),
+            description=f"Not purged ({reason}).",
+            partition=str(day),
+            metadata={"not_purged": reason, "why": why, "would_delete": records},
         )
-        if not archived.edited:  # otherwise the failure that follows has this check
-            yield self._evaluation(source, day, EDITED_ROWS, True, "No edit to report.", {})
+
+    def _note_purge(self, source: str, day: date, note: str) -> Iterator[Event]:
+        if self._purge_notes.get((source, day)) != note:
+            self._purge_notes[source, day] = note
+            asset = self.names.asset(source, "archive")
+            yield AssetObservation(asset, metadata={metadata.PURGE: note}, partition=str(day))
 
     def _copied(self, copied: Copied) -> Iterator[Event]:
         yield AssetMaterialization(
-            self._names.asset(copied.source, "parquet"),
+            self.names.asset(copied.source, "parquet"),
             partition=str(copied.day),
             metadata={
                 "dagster/partition_row_count": copied.rows,
@@ -104,37 +197,6 @@ class Recorder:
         said = f"The file has {count(copied.rows, 'row')}, as the history has."
         facts = {"expected": copied.records, "found": copied.rows}
         yield self._evaluation(copied.source, copied.day, ROW_COUNT, True, said, facts)
-
-    def _pending_age(self, gated: Gated) -> Event:
-        facts: dict[str, Any] = {"pending": gated.pending}
-        said, passed = "No row is pending.", True
-        if gated.oldest_pending:
-            age = (self.services.clock() - gated.oldest_pending).total_seconds()
-            passed = age <= self.services.config.alerts.pending_age
-            facts["oldest"] = gated.oldest_pending.isoformat()
-            facts["oldest_age_hours"] = round(age / 3600, 1)
-            rows = count(gated.pending, "row is", "rows are")
-            said = f"{rows} pending, the oldest for {age / 3600:.1f} hours."
-        if not passed:
-            self._step.log.warning(f"{gated.source} {gated.day}: {said}")
-        return self._evaluation(gated.source, gated.day, PENDING_AGE, passed, said, facts)
-
-    def _not_purged(self, waiting: NotPurged) -> Event:
-        said = f"not purged: {waiting.message}"
-        self._step.log.log(
-            "WARNING" if waiting.blocked else "INFO",
-            f"{waiting.source} {waiting.day} {said}; would delete {waiting.would_delete} records",
-        )
-        return AssetObservation(
-            self._names.asset(waiting.source, "purge"),
-            description=said,
-            partition=str(waiting.day),
-            metadata={
-                "not_purged": waiting.reason,
-                "why": waiting.message,
-                "would_delete": waiting.would_delete,
-            },
-        )
 
     def _failed(self, failed: Failed) -> Iterator[Event]:
         self.faults.append(Fault.of(failed))
@@ -151,7 +213,7 @@ class Recorder:
             for name in ("online_counts", "online_sha256"):
                 yield self._evaluation(source, day, name, False, said, {})
         yield AssetObservation(
-            self._names.asset(source, "purge" if failed.step == "purge" else "archive"),
+            self.names.asset(source, "purge" if failed.step == "purge" else "archive"),
             description=f"{failed.step} failed",
             partition=str(day),
             metadata={"failed": failed.step, "why": str(failed.error)},
@@ -162,8 +224,8 @@ class Recorder:
         source, day, zone = verified.source, verified.day, self.services.config.timezone
         when = period(day_start(day, zone), day_end(day, zone), zone)
         for finding in verified.findings:
-            level = "WARNING" if finding.superseded else "CRITICAL"
-            self._step.log.log(level, f"{source} {day}: {finding}")
+            level = logging.WARNING if finding.superseded else logging.CRITICAL
+            self.log.log(level, f"{source} {day}: {finding}")
         sound = str(len(verified.revisions))
         check = Check(
             "stored_object", True, "Every revision was read back whole.", sound, sound, when
@@ -177,31 +239,34 @@ class Recorder:
         yield from self._checks(source, day, [check])
 
     def _evaluation(
-        self, source: str, day: date, name: str, passed: bool, said: str, facts: dict[str, Any]
+        self,
+        source: str,
+        day: date,
+        name: str,
+        passed: bool,
+        said: str,
+        facts: dict[str, Any],
+        *,
+        warning: bool = False,
     ) -> AssetCheckEvaluation:
-        warning = name in (PENDING_AGE, VANISHED_ROWS)
         of_copy = name == ROW_COUNT
-        asset = self._names.asset(source, "parquet" if of_copy else "archive")
+        asset = self.names.asset(source, "parquet" if of_copy else "archive")
         return AssetCheckEvaluation(
             asset,
             name,
             passed,
             facts,
-            self._latest(asset, day) if of_copy else self._target(source, day),
+            latest_materialization(self.instance, asset, day)
+            if of_copy
+            else self._target(source, day),
             AssetCheckSeverity.WARN if warning else AssetCheckSeverity.ERROR,
             said,
-            blocking=not warning and not of_copy,
+            blocking=name not in (PENDING_AGE, VANISHED_ROWS, ROW_COUNT),
             partition=str(day),
         )
 
     def _target(self, source: str, day: date) -> Target | None:
-        """The UI shows a day's result only if it names that day's latest materialization."""
         if (source, day) not in self._targets:
-            self._targets[source, day] = self._latest(self._names.asset(source, "archive"), day)
+            asset = self.names.asset(source, "archive")
+            self._targets[source, day] = latest_materialization(self.instance, asset, day)
         return self._targets[source, day]
-
-    def _latest(self, asset: AssetKey, day: date) -> Target | None:
-        which = AssetRecordsFilter(asset, [str(day)])
-        for r in self._step.instance.fetch_materializations(which, limit=1).records:
-            return Target(storage_id=r.storage_id, run_id=r.run_id, timestamp=r.timestamp)
-        return None

@@ -1,12 +1,13 @@
 """The resources. The configuration stays in a closure, so no password reaches run config."""
 
 from collections.abc import Iterator
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, cast
 
-from dagster import InitResourceContext, resource
+from dagster import DagsterInstance, DagsterRun, InitResourceContext, resource
 
 from retention_assets.config import Config
+from retention_assets.graph.launches import found_edited
 from retention_assets.graph.names import Names
 from retention_assets.graph.s3 import ArchiveS3Resource
 from retention_assets.graph.steps import Engine
@@ -24,7 +25,9 @@ def build_resources(config: Config, names: Names, s3: ArchiveS3Resource | None) 
             credentials: ArchiveS3Resource = getattr(init.resources, names.s3)
             client = cache(lambda: credentials.get_client(config.store))
             store = open_store(config.store, client() if names_bucket(config.store) else None)
-            return Services(config, store=store, s3_client=client)
+            instance, run = cast(DagsterInstance, init.instance), cast(DagsterRun, init.run)
+            edited = partial(found_edited, instance, run, names)
+            return Services(config, store=store, s3_client=client, found_edited=edited)
 
         with Engine(open_services) as shared:
             yield shared

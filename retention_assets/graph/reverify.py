@@ -1,56 +1,126 @@
-"""The job that reads stored days back, those checked longest ago first, and its schedule."""
+"""The jobs that read stored days back: a few each day, and a range that an operator chooses."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import date
+from typing import Any
 
 import dagster
-from dagster import JobDefinition, Nothing, OpDefinition, OpExecutionContext, Out, Output, op
+from dagster import AssetCheckKey, JobDefinition, Nothing, OpExecutionContext, Out, Output, op
 from pydantic import Field
 
 from retention_assets.config import Config
+from retention_assets.days import require_range
 from retention_assets.errors import RetentionError
+from retention_assets.graph.descriptions import code, listing, place
 from retention_assets.graph.events import Fault
+from retention_assets.graph.internals import check_results
 from retention_assets.graph.names import Names
-from retention_assets.graph.recorder import Event
+from retention_assets.graph.recorder import Event, Recorder
 from retention_assets.graph.schedule import default_status
-from retention_assets.graph.steps import recording
-from retention_assets.history.verify import reverify_oldest
+from retention_assets.graph.steps import chosen_sources, day_in_config, job_of, recording
+from retention_assets.history.chain import DayVerified
+from retention_assets.history.verify import reverify_oldest, verify
+from retention_assets.run.day import Steps, work_on_day
+from retention_assets.words import count
 
 
 class Reverify(dagster.Config):
     days: int = Field(default=30, ge=1, description="How many days of each source.")
 
 
-def reverify_op(names: Names) -> OpDefinition:
+class Verify(dagster.Config):
+    sources: list[str] = Field(default=[], description="All, if empty.")
+    first: str | None = Field(default=None, description="YYYY-MM-DD. Default: the oldest.")
+    last: str | None = Field(default=None, description="YYYY-MM-DD, included. Default: the newest.")
+
+
+def verify_jobs(config: Config, names: Names) -> tuple[JobDefinition, JobDefinition]:
+    what = f"days of {listing(config.sources)} back from {place(config, config.store.url)}"
+    shared: dict[str, Any] = {"out": Out(Nothing), "required_resource_keys": {names.engine}}
+
     @op(
         name=names.reverify,
-        description="Reads stored days back against their manifests, oldest check first.",
-        out=Out(Nothing),
-        required_resource_keys={names.engine},
+        description=f"Reads {what}: those checked longest ago, and those that show as damaged.",
+        **shared,
     )
-    def reverify(context: OpExecutionContext, config: Reverify) -> Iterator[Event | Output[None]]:
+    def reverify(context: OpExecutionContext, config: Reverify) -> Iterator[Any]:
         with recording(context, names) as recorder:
-            services = recorder.services
-            for source in services.config.sources:
-                try:
-                    archive, ledger = services.archive(source), services.ledger(source)
-                    for verified in reverify_oldest(archive, ledger, services.clock(), config.days):
-                        yield from recorder.record(verified)
-                except RetentionError as error:
-                    where = {"source": source, "step": "verify"}
-                    recorder.faults.append(Fault.of(error).model_copy(update=where))
+            for source in recorder.services.config.sources:
+                yield from _record(recorder, source, _in_turn(recorder, source, config.days))
         yield Output(None)
 
-    return reverify
+    @op(name=names.verify, description=f"Reads the chosen {what}, and fails on damage.", **shared)
+    def verify_range(context: OpExecutionContext, config: Verify) -> Iterator[Any]:
+        with recording(context, names) as recorder:
+            first, last = (day_in_config(d) if d else None for d in (config.first, config.last))
+            require_range(first, last)
+            for source in chosen_sources(recorder.services.config, config.sources):
+                yield from _record(recorder, source, _in_range(recorder, source, first, last))
+        yield Output(None)
+
+    return job_of(reverify), job_of(verify_range)
 
 
 def reverify_schedule(config: Config, job: JobDefinition) -> dagster.ScheduleDefinition:
+    days = config.schedule.reverify_days
     return dagster.ScheduleDefinition(
         name=f"{job.name}_schedule",
-        description="Reads some of the archive back every day.",
+        description=f"Reads {count(days, 'stored day')} back at noon in {code(config.timezone)}, "
+        f"for each of {listing(config.sources)}, so that damage is found while it can be mended.",
         job=job,
         # Far from the nightly run, and an hour that no change of clocks skips.
         cron_schedule="0 12 * * *",
         execution_timezone=config.timezone,
-        run_config=dagster.RunConfig({job.name: Reverify(days=config.schedule.reverify_days)}),
+        run_config=dagster.RunConfig({job.name: Reverify(days=days)}),
         default_status=default_status(config),
     )
+
+
+def _in_range(
+    recorder: Recorder, source: str, first: date | None, last: date | None
+) -> Iterator[DayVerified]:
+    services = recorder.services
+    archive, ledger = services.archive(source), services.ledger(source)
+    yield from verify(archive, ledger, services.clock(), first, last)
+
+
+def _in_turn(recorder: Recorder, source: str, days: int) -> Iterator[DayVerified]:
+    """A day that shows as damaged does not wait for its turn, unless a hold gives it up."""
+    services, damaged = recorder.services, _shown_as_damaged(recorder, source)
+    archive, ledger = services.archive(source), services.ledger(source)
+    for verified in reverify_oldest(archive, ledger, services.clock(), days):
+        damaged.discard(verified.day)
+        yield verified
+    for day in sorted(damaged):
+        if ledger.entry(day).hold is None:
+            yield from _in_range(recorder, source, day, day)
+
+
+def _record(recorder: Recorder, source: str, read: Iterable[DayVerified]) -> Iterator[Event]:
+    try:
+        recorder.services.require_ledger()
+        damaged, faults, days = _shown_as_damaged(recorder, source), len(recorder.faults), 0
+        for verified in read:
+            days += 1
+            before = len(recorder.faults)
+            yield from recorder.record(verified)
+            if verified.day in damaged and len(recorder.faults) == before:
+                yield from _mend(recorder, source, verified.day)
+        unsound = len(recorder.faults) - faults
+        recorder.log.info(f"{source}: read {count(days, 'day')} back; {unsound or 'none'} failed.")
+    except RetentionError as error:
+        where = {"source": source, "step": "verify"}
+        recorder.faults.append(Fault.of(error).model_copy(update=where))
+
+
+def _mend(recorder: Recorder, source: str, day: date) -> Iterator[Event]:
+    """The damage took the day's other checks and its partition with it, so all are taken again."""
+    recorder.log.info(f"{source} {day}: its files are sound again. Repeating its other checks.")
+    for outcome in work_on_day(recorder.services, source, day, Steps(archive=True)):
+        yield from recorder.record(outcome)
+
+
+def _shown_as_damaged(recorder: Recorder, source: str) -> set[date]:
+    key = AssetCheckKey(recorder.names.asset(source, "archive"), "stored_object")
+    shown = check_results(recorder.instance, key, recorder.services.ledger(source).entries())
+    return {day for day, passed in shown.items() if passed is False}

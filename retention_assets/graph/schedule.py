@@ -20,6 +20,7 @@ from retention_assets.config import Config
 from retention_assets.days import days_between, last_complete_day
 from retention_assets.errors import RetentionError
 from retention_assets.graph.catch_up import CatchUp
+from retention_assets.graph.descriptions import of_schedule
 from retention_assets.graph.events import THROUGH, failures_of
 from retention_assets.run.due import due_by_ledger
 from retention_assets.run.services import Services
@@ -55,7 +56,7 @@ def catch_up_schedule(config: Config, job: JobDefinition) -> ScheduleDefinition:
 
     return ScheduleDefinition(
         name=f"{job.name}_schedule",
-        description="Catches up once a night, when yesterday has settled. Retries after an outage.",
+        description=of_schedule(config),
         job=job,
         cron_schedule=f"{math.ceil(config.schedule.settle / 60) % 60} * * * *",
         execution_timezone=config.timezone,
@@ -105,6 +106,9 @@ def _nothing_due(config: Config, last: date, now: datetime) -> str | None:
                 days = days_between(config.first_day(source), last)
                 due = due_by_ledger(services, source, days)
                 if any(each.stale or not planned_wait(services, each.entry) for each in due):
+                    return None
+                # Only a run can tell whether these have finished, or grown old.
+                if any(entry.pending_count for entry in services.ledger(source).entries().values()):
                     return None
     except RetentionError:
         return None  # the run meets it too, and a failed run alerts where a failed tick does not

@@ -1,23 +1,29 @@
 """How a source appears in the graph: its tables, its two assets and their checks."""
 
-import re
-import warnings
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from dagster import AssetCheckSpec, AssetSpec, DailyPartitionsDefinition, PreviewWarning
+from dagster import AssetCheckSpec, AssetSpec, DailyPartitionsDefinition, FreshnessPolicy
 
 from retention_assets.alerts.alert import EDITED_ROWS
 from retention_assets.config import Config
 from retention_assets.config.model import table_names
+from retention_assets.days import ONE_DAY, day_of, month_of
+from retention_assets.graph import descriptions
 from retention_assets.graph.events import PENDING_AGE, VANISHED_ROWS
+from retention_assets.graph.internals import partitioned_check
 from retention_assets.graph.names import Names
+from retention_assets.purge.policy import policy_of
 from retention_assets.store.location import names_bucket
+from retention_assets.words import length_of
 
 _GATE = {
     "stored_object": "The stored object, read back whole, has the manifest's size and SHA-256.",
     "online_counts": "The day's final rows and their children are as many as the manifest says.",
-    "online_sha256": "The day's final rows render to the SHA-256 that the manifest has.",
+    "online_sha256": "The day's final rows have the content that was archived.",
 }
+_LONGEST_DAY = timedelta(hours=25)
 
 
 @dataclass(frozen=True)
@@ -30,55 +36,84 @@ class Specs:
 
 
 def specs_of(config: Config, names: Names, source: str) -> Specs:
-    group = names.prefix + source
-    days = DailyPartitionsDefinition(str(config.first_day(source)), timezone=config.timezone)
-    tables = {
-        re.sub(r"\W", "_", table, flags=re.ASCII): table
-        for table in table_names(config.source(source))
-    }
+    settings, days = config.source(source), archived_days(config, source)
+    shared = labels(config, names, source)
+    tables = {names.table(source, table): table for table in table_names(settings)}
     upstream = [
         AssetSpec(
-            [*names.key_prefix, source, "table", name],
-            description="The application's table.",
+            key,
+            description=descriptions.of_table(config, source, table),
             metadata={"dagster/table_name": table},
-            group_name=group,
             kinds={"postgres"},
+            **shared,
         )
-        for name, table in tables.items()
+        for key, table in tables.items()
     ]
     in_bucket = config.store.url.env or names_bucket(config.store)
     archive = AssetSpec(
         names.asset(source, "archive"),
         deps=upstream,
-        description="A day's rows, as gzipped JSON Lines with a manifest.",
+        description=descriptions.of_archive(config, source),
         partitions_def=days,
-        group_name=group,
+        # This sees a schedule that has stopped. A gap shows as a missing partition.
+        freshness_policy=FreshnessPolicy.time_window(
+            _LONGEST_DAY + timedelta(seconds=round(config.alerts.grace))
+        ),
         kinds={"json", "s3" if in_bucket else "file"},
         skippable=True,
+        **shared,
     )
     purge = AssetSpec(
         names.asset(source, "purge"),
         deps=[archive],
-        description="The day's final rows, proven archived and deleted.\n\n"
-        "A day that has to wait is not materialized: an observation says why.",
-        partitions_def=days,
-        group_name=group,
+        description=descriptions.of_purge(config, names, source),
+        partitions_def=_due_days(config, source),
         kinds={"postgres"},
-        skippable=True,
+        skippable=config.purge.enabled,
+        **shared,
     )
 
     def check(name: str, description: str) -> AssetCheckSpec:
-        with warnings.catch_warnings(action="ignore", category=PreviewWarning):
-            return AssetCheckSpec(
-                name,
-                asset=archive.key,
-                description=description,
-                blocking=name not in (PENDING_AGE, VANISHED_ROWS),
-                partitions_def=days,
-            )
+        blocking = name not in (PENDING_AGE, VANISHED_ROWS)
+        return partitioned_check(
+            name, asset=archive.key, description=description, blocking=blocking, partitions_def=days
+        )
 
+    age = length_of(timedelta(seconds=config.alerts.pending_age))
+    edits = (
+        "Passes whatever is edited, because this source has `rows_may_change`."
+        if settings.rows_may_change
+        else "Fails, once, when an archived final record has been edited. The day stays online "
+        "for that run or backfill."
+    )
     gate = [check(name, description) for name, description in _GATE.items()]
-    pending = check(PENDING_AGE, "Warns of rows pending for longer than alerts.pending_age.")
+    pending = check(PENDING_AGE, f"Warns of rows that have been pending for more than {age}.")
     vanished = check(VANISHED_ROWS, "Warns of archived rows that something else has deleted.")
-    edited = check(EDITED_ROWS, "Fails, once, when an archived final record has been edited.")
-    return Specs(upstream, archive, purge, [vanished, edited], [*gate, pending])
+    return Specs(upstream, archive, purge, [vanished, check(EDITED_ROWS, edits)], [*gate, pending])
+
+
+def labels(config: Config, names: Names, source: str) -> dict[str, Any]:
+    """What all of a source's assets share."""
+    settings = config.source(source)
+    ours = {"retention/purging": "on" if config.purge.enabled else "off"}
+    return {
+        "group_name": names.prefix + source,
+        "owners": list(settings.owners or config.owners),
+        "tags": ours | config.tags | settings.tags,
+    }
+
+
+def archived_days(config: Config, source: str) -> DailyPartitionsDefinition:
+    return DailyPartitionsDefinition(str(config.first_day(source)), timezone=config.timezone)
+
+
+def _due_days(config: Config, source: str) -> DailyPartitionsDefinition:
+    """A backfill fails if it leaves a partition missing, so a day that is not due gets none."""
+    first, zone = config.first_day(source), config.timezone
+    _, month_end = month_of(first)
+    kept = policy_of(config).due_on(source, month_end) - month_end - ONE_DAY
+    if config.purge.policy == "daily":
+        return DailyPartitionsDefinition(str(first), timezone=zone, end_offset=-kept.days)
+    # Dagster has no end that moves by months, so this one moves when the definitions are loaded.
+    end, _ = month_of(day_of(datetime.now(UTC), zone) - kept)
+    return DailyPartitionsDefinition(str(first), str(max(first, end)), timezone=zone)

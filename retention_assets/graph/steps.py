@@ -1,8 +1,9 @@
 """What every step of ours has round it: the run's engine, its log, and one way to fail."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,9 @@ from dagster import (
     OpExecutionContext,
 )
 
-from retention_assets.errors import RetentionError
+from retention_assets.config import Config
+from retention_assets.config.values import parse_day
+from retention_assets.errors import ConfigError, RetentionError
 from retention_assets.graph.events import Fault, StepFailed
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Recorder
@@ -41,7 +44,7 @@ def recording(step: OpExecutionContext, names: Names) -> Iterator[Recorder]:
     faults, raised = [], None
     try:
         with _engine_log(step.log):
-            recorder = Recorder(step, engine.services, names)
+            recorder = Recorder(step.instance, step.log, engine.services, names)
             faults = recorder.faults
             yield recorder
     except RetentionError as error:
@@ -51,11 +54,19 @@ def recording(step: OpExecutionContext, names: Names) -> Iterator[Recorder]:
         raise StepFailed(faults, raised) from None
 
 
-def keep_connection(step: OpExecutionContext) -> None:
-    """Otherwise dagster-postgres connects anew for each statement, three times for a check."""
-    step.instance.event_log_storage.optimize_for_webserver(
-        statement_timeout=600_000, pool_recycle=30, max_overflow=8
-    )
+def day_in_config(text: str) -> date:
+    try:
+        day: date = parse_day(text)
+    except ValueError as error:
+        raise ConfigError(f"Correct `first` or `last`: {error}.") from None
+    return day
+
+
+def chosen_sources(config: Config, sources: Sequence[str]) -> list[str]:
+    """All, if none is named. A wrong name is refused before anything is done for the others."""
+    for source in sources:
+        config.source(source)
+    return list(sources or config.sources)
 
 
 def job_of(step: OpDefinition, **options: Any) -> JobDefinition:

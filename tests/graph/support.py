@@ -16,6 +16,7 @@ from retention_assets.graph.events import failures_of
 from tests.support.site import DAY1
 
 GATE = ("stored_object", "online_counts", "online_sha256")
+CHECKS = (*GATE, "edited_rows", "vanished_rows", "pending_age")
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -29,11 +30,11 @@ class Graph:
     def definitions(self):
         return build_definitions(self.site.file, **self.options)
 
-    def materialize(self, day=DAY1, *keys, checks=True):
+    def materialize(self, day=DAY1, *keys, checks=True, tags=None):
         """One partition of these assets, or of all."""
         selection = AssetSelection.assets(*keys) if keys else AssetSelection.all()
         return self.select(
-            selection if checks else selection.without_checks(), partition_key=str(day)
+            selection if checks else selection.without_checks(), partition_key=str(day), tags=tags
         )
 
     def gate(self, day=DAY1):
@@ -45,8 +46,18 @@ class Graph:
         job = Definitions.merge(self.definitions, chosen).resolve_job_def("chosen")
         return job.execute_in_process(QUIET, self.instance, raise_on_error=False, **partition)
 
+    def day(self, day=DAY1, source="log", tags=None):
+        job = self.definitions.resolve_job_def(f"retention_{source}_days")
+        return job.execute_in_process(
+            QUIET, self.instance, partition_key=str(day), raise_on_error=False, tags=tags
+        )
+
+    def launch(self, name, **config):
+        """One of the jobs that take config."""
+        return self.run(f"retention_{name}", {"ops": {f"retention_{name}": {"config": config}}})
+
     def catch_up(self, **config):
-        return self.run("retention_catch_up", {"ops": {"retention_catch_up": {"config": config}}})
+        return self.launch("catch_up", **config)
 
     def run(self, name, run_config=None, tags=None):
         return self.definitions.resolve_job_def(name).execute_in_process(
@@ -67,6 +78,16 @@ class Graph:
         """The metadata of the partition's observations, newest first."""
         records = self.instance.fetch_observations(_partition(key, day), 100).records
         return [values(record.asset_observation) for record in records]
+
+    def shown(self, key, day=DAY1):
+        """As the partition's page has it: the latest materialization, and what was seen since."""
+        fetches = self.instance.fetch_materializations, self.instance.fetch_observations
+        records = [record for fetch in fetches for record in fetch(_partition(key, day), 100)[0]]
+        facts = {}
+        for record in sorted(records, key=lambda each: each.storage_id):
+            made = record.asset_materialization
+            facts = values(made) if made else facts | values(record.asset_observation)
+        return facts
 
     def checks(self, day=DAY1, source="log", names=GATE):
         """Each check's status on that day, if it is about the latest materialization."""

@@ -65,9 +65,9 @@ def test_a_partition_is_archived_proven_and_purged_but_for_its_pending_rows(site
     assert not is_ours(graph.instance, result.dagster_run, Names(("other",)), data.SOURCES)
 
 
-def test_the_purge_uses_the_proof_of_the_checks_in_its_run(site, graph):
+def test_a_run_evaluates_each_check_once(site, graph):
     site.install_log()
-    assert len(graph.materialize().get_asset_check_evaluations()) == 5
+    assert len(graph.materialize().get_asset_check_evaluations()) == 6
 
 
 def test_an_empty_day_is_materialized_and_today_is_no_partition(site, graph):
@@ -105,7 +105,7 @@ def test_a_purged_day_run_again_changes_nothing(site, graph):
     assert graph.materialize().success
     assert everything() == before
     assert graph.facts("log/archive")["dagster/partition_row_count"] == 30
-    assert graph.facts("log/purge")["rows_purged"] == 0
+    assert graph.facts("log/purge")["rows_purged"] == 30
 
 
 @pytest.mark.parametrize("launch", ["checks", "purge alone", "purge without checks"])
@@ -196,13 +196,15 @@ def test_days_run_newest_first_all_end_purged_each_on_its_own_partition(site, gr
 @pytest.mark.parametrize(
     ("purge", "reason"), [({"enabled": False}, "off"), ({"keep_days": 5}, "young")]
 )
-def test_a_day_that_waits_never_shows_as_purged_and_says_why(site, graph, purge, reason):
+@pytest.mark.parametrize("launch", ["asset", "days job"])
+def test_a_day_that_waits_never_shows_as_purged_and_says_why(site, graph, purge, reason, launch):
     site.configure(purge=purge).install_log()
-    result = graph.materialize()
+    result = graph.materialize(DAY1, "log/archive") if launch == "asset" else graph.day()
     assert result.success
     assert graph.days("log/purge") == []
     (observed,) = graph.observed("log/purge")
     assert (observed["not_purged"], observed["would_delete"]) == (reason, 30)
+    assert observed["why"] in graph.shown("log/archive")["purge"]
     assert any(observed["why"] in line for line in graph.log(result, logging.INFO))
     assert site.ids() == ALL
 
@@ -266,12 +268,12 @@ def test_a_month_is_purged_by_one_partition_once_no_row_is_pending(site, graph):
     site.configure(start_date=first, purge={"policy": "monthly"}).install_log(days=[first, last])
     site.sql("update log set state = 'pending' where id = 60")
 
-    result = graph.materialize(first)
+    result = graph.day(first)
 
-    assert "has 1 pending rows" in graph.faults(result)[0].message
+    assert "has 1 pending row" in graph.faults(result)[0].message
     assert (graph.days("log/purge"), len(site.ids())) == ([], 60)
     site.sql("update log set state = 'done'")
-    assert graph.materialize(first).success
+    assert graph.day(first).success
     assert (graph.days("log/purge"), site.ids()) == ([first, last], [])
     assert graph.checks(last) == PASSED
 

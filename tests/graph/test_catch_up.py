@@ -46,9 +46,8 @@ def test_days_that_only_go_on_waiting_are_not_observed_again(site, graph):
     graph.catch_up()
     again = graph.catch_up()
     assert [len(graph.observed("log/purge", day)) for day in DAYS] == [1, 1, 1]
-    assert graph.log(again, logging.INFO) == [
-        "log: 3 more days are not purged (off); would delete 90 records"
-    ]
+    (summary,) = graph.log(again, logging.INFO)
+    assert "Purging is off. It would delete 90 records, of 3 days" in summary
 
 
 def test_the_config_narrows_the_run(site, graph):
@@ -81,7 +80,7 @@ def test_one_pending_row_keeps_its_month_online_in_every_source(site, graph):
 
     result = graph.catch_up(last=str(last))
 
-    assert "pending rows" in graph.faults(result)[0].message
+    assert "1 pending row" in graph.faults(result)[0].message
     assert graph.observed("audit/purge", last)[0]["not_purged"] == "month"
     assert len(site.ids("tb_audit_event")) == len(site.ids("tb_integration_log")) == 10
     site.sql("update tb_integration_log set result = 'success'")

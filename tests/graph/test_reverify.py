@@ -1,6 +1,6 @@
 import logging
 
-from dagster import build_schedule_context
+from dagster import DefaultScheduleStatus, build_schedule_context
 
 from tests.support.site import DAY1, DAY2, DAY3
 from tests.support.tamper import flip_byte
@@ -10,11 +10,10 @@ JOB = "retention_reverify"
 
 def test_stored_days_are_read_back_in_turn_and_damage_fails_its_day(site, graph):
     site.install_log(days=[DAY1, DAY2, DAY3])
-    assert [each.name for each in graph.definitions.schedules] == ["retention_catch_up_schedule"]
-    site.configure(schedule={"reverify_days": 2})
     graph.catch_up()
     flip_byte(site.files(DAY3, kind="jsonl.gz")[0])
     schedule = graph.definitions.resolve_schedule_def(f"{JOB}_schedule")
+    assert schedule.default_status == DefaultScheduleStatus.RUNNING
     (request,) = schedule.evaluate_tick(build_schedule_context()).run_requests
 
     first, second = graph.run(JOB, request.run_config), graph.run(JOB, request.run_config)

@@ -53,14 +53,32 @@ def test_it_catches_up_to_the_last_settled_day_once(site, graph):
     assert site.ids() == []
 
 
-def test_a_tick_is_skipped_until_something_is_due(site, graph):
+def test_a_tick_is_skipped_until_the_ledger_shows_work(site, graph):
     site.configure(purge={"keep_days": 1}).install_log(days=[DAY1, DAY3])
-    site.sql("update log set state = 'pending' where id = 4")
     site.run()
     assert tick(graph, at(TODAY, 0.25)) == f"Nothing is due up to {DAY3}."
-    site.sql("update log set state = 'done' where id = 4")
+    site.sql("insert into log (at, state) values (%s, 'pending')", at(DAY1))
+    site.run()
+    site.sql("update log set state = 'done'")
     assert launch(graph, tick(graph, at(TODAY, 1.25))).success
     assert site.ids() == list(range(31, 61))
+
+
+def test_a_tick_reads_no_source_and_its_run_finds_late_and_edited_rows(site, graph):
+    site.configure(purge={"keep_days": 2}).install_log(days=[DAY1, DAY2, DAY3])
+    site.run(last=DAY2)
+    site.sql("insert into log (at) values (%s)", at(DAY1))
+    site.sql("update log set note = 'edited' where id = 31")
+
+    with site.db.transaction():  # any read of the table would now fail, and so start a run
+        site.sql("lock table log")
+        assert tick(graph, at(DAY3, 0.25)) == f"Nothing is due up to {DAY2}."
+        request = tick(graph, at(TODAY, 0.25))
+    result = launch(graph, request)
+
+    assert [(f.day, f.checks[0].name) for f in graph.faults(result)] == [(DAY2, "edited_rows")]
+    assert graph.facts("log/purge", DAY1)["rows_purged"] == 31
+    assert site.ids() == list(range(31, 91))
 
 
 def test_an_outage_is_tried_again_ever_later(site, graph):

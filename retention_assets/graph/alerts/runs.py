@@ -22,15 +22,14 @@ from retention_assets.alerts.alert import EDITED_ROWS, Alert, spanning
 from retention_assets.alerts.muting import Muting
 from retention_assets.config import Config
 from retention_assets.config.values import parse_day
-from retention_assets.graph.events import FAULTS, Fault, failures_of, is_ours, steps_of
+from retention_assets.graph.events import FAULTS, Fault, failures_of, is_ours
+from retention_assets.graph.internals import check_results, steps_of
 from retention_assets.graph.names import Names
 
 _RUNS_PER_TICK = 200
-_FIRST_LOOK_BACK = timedelta(days=1)
+FIRST_LOOK_BACK = timedelta(days=1)
 
 _CURES = {
-    EDITED_ROWS: "`retention diff{which}` shows what was edited. The next run purges the day, so "
-    "hold it if the rows must stay online while you find out who edited them.",
     "stored_object": "Nothing more is deleted from this day. Run `retention verify{which}`. If the "
     "rows are still online, the next run writes a new revision; if they are purged, recover the "
     "object from the bucket's versions or from a copy.",
@@ -76,17 +75,14 @@ class RunWatch:
             for problem in self._problems(run):
                 _, days = grouped.setdefault((problem.topic, problem.cause), (problem, set()))
                 days.update(filter(None, [problem.alert.day]))
-                if problem.alert.check != EDITED_ROWS:
-                    failing = self.failing.setdefault(problem.topic, Failing())
-                    failing.days.update(filter(None, [problem.alert.day]))
-                    failing.job, failing.step = run.job_name, problem.step
-                    failing.failed_at = failed_at
+                failing = self.failing.setdefault(problem.topic, Failing())
+                failing.days.update(filter(None, [problem.alert.day]))
+                failing.job, failing.step = run.job_name, problem.step
+                failing.failed_at = failed_at
         for problem, days in grouped.values():
             alert = problem.alert.model_copy(update=spanning(days))
             cases = [*map(str, days)] if problem.cause is None else [problem.cause]
-            if alert.check == EDITED_ROWS:
-                yield alert  # an edit is reported by one run only, so it is never muted or closed
-            elif self.muting.admit(problem.topic, now, self.config.alerts.repeat_after, cases):
+            if self.muting.admit(problem.topic, now, self.config.alerts.repeat_after, cases):
                 yield self.muting.opened(problem.topic, alert)
 
     def closings(self, days_are_sound: Callable[[str, set[date]], bool]) -> Iterator[Alert]:
@@ -114,11 +110,7 @@ class RunWatch:
 
     def _check_passes(self, source: str, check: str, days: set[date]) -> bool:
         key = AssetCheckKey(self.names.asset(source, "archive"), check)
-        # Dagster has no public call for a check's result on given partitions.
-        results = self.instance.event_log_storage.get_asset_check_partition_info(
-            [key], partition_keys=[str(day) for day in days]
-        )
-        return [r.latest_execution_status.value for r in results] == ["SUCCEEDED"] * len(days)
+        return check_results(self.instance, key, days) == dict.fromkeys(days, True)
 
     def _job_succeeded(self, failing: Failing) -> bool:
         """After a run that failed as a whole, the nightly job counts as well as the same job."""
@@ -138,7 +130,7 @@ class RunWatch:
             asset = self.names.asset(source, "parquet")
         later = AssetRecordsFilter(asset, after_timestamp=failing.failed_at)
         for fetch in (self.instance.fetch_materializations, self.instance.fetch_observations):
-            for record in fetch(later, limit=1).records:
+            for record in fetch(later, limit=10).records:
                 run = self.instance.get_run_by_id(record.run_id)
                 if run and run.is_finished:
                     failed = {fault.source for fault in failures_of(self.instance, run.run_id)}
@@ -150,7 +142,7 @@ class RunWatch:
         return is_ours(self.instance, run, self.names, self.config.sources)
 
     def _failed_runs(self, now: datetime, deadline: float) -> Iterator[tuple[DagsterRun, float]]:
-        since = (now - _FIRST_LOOK_BACK).timestamp() if self.after is None else None
+        since = (now - FIRST_LOOK_BACK).timestamp() if self.after is None else None
         which = RunStatusChangeRecordsFilter(
             DagsterEventType.RUN_FAILURE, after_timestamp=since, after_storage_id=self.after
         )
@@ -167,7 +159,10 @@ class RunWatch:
         """A team's job may hold other steps beside ours. Their failures raise no alert."""
         ours = self.names.ops(self.config.sources)
         for fault in failures_of(self.instance, run.run_id, ours):
-            yield _of_check(run, fault) if fault.checks else _of_error(run, fault)
+            if not fault.checks:
+                yield _of_error(run, fault)
+            elif fault.checks[0].name != EDITED_ROWS:  # edits.py has told of that
+                yield _of_check(run, fault)
         failed = self.instance.all_logs(run.run_id, of_type=DagsterEventType.STEP_FAILURE)
         for entry in failed:
             data = entry.get_dagster_event().step_failure_data
@@ -226,7 +221,7 @@ def _day_of(run: DagsterRun) -> date | None:
 
 
 def _of_check(run: DagsterRun, fault: Fault) -> _Problem:
-    check, *others = sorted(fault.checks, key=lambda each: str(each.name) != EDITED_ROWS)
+    check, *others = fault.checks
     also = (f" Also {c.name}: {c.subject}" for c in others)
     which = f" --source {fault.source} --from {fault.day} --to {fault.day}"
     alert = Alert(
@@ -241,8 +236,7 @@ def _of_check(run: DagsterRun, fault: Fault) -> _Problem:
         action=_CURES.get(check.name, _ROWS_CHANGED).format(which=which),
         run_id=run.run_id,
     )
-    cause = run.run_id if alert.check == EDITED_ROWS else None
-    return _Problem(f"{fault.source} {check.name}", alert, cause, fault.step)
+    return _Problem(f"{fault.source} {check.name}", alert, None, fault.step)
 
 
 def _of_error(run: DagsterRun, fault: Fault) -> _Problem:

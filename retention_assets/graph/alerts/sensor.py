@@ -16,23 +16,27 @@ from pydantic import BaseModel, ValidationError
 
 from retention_assets.alerts.alert import Alert
 from retention_assets.alerts.channels import channels_of
-from retention_assets.alerts.ledger import Backlog, LedgerWatch, Vanished, days_are_sound, duration
+from retention_assets.alerts.ledger import Backlog, LedgerWatch, Vanished, days_are_sound, impatient
 from retention_assets.alerts.muting import Muting
 from retention_assets.alerts.outbox import Outbox
 from retention_assets.config import Config
 from retention_assets.config.model import AlertsConfig
+from retention_assets.graph.alerts.edits import ToldEdits, edit_alerts
 from retention_assets.graph.alerts.runs import Failing, RunWatch
+from retention_assets.graph.descriptions import listing
+from retention_assets.graph.internals import set_spare_cursor, spare_cursor
 from retention_assets.graph.names import Names
 from retention_assets.run.services import Services
+from retention_assets.words import length_of
 
 # Dagster gives a tick 60 seconds. Looking and sending may each overrun by one request.
 _LOOK_SECONDS = 10
 _SEND_SECONDS = 10
-_IMPATIENT = {"attempts": 2, "statement_timeout": 10}
 
 
 class Cursor(BaseModel):
     after: int | None = None
+    edits: ToldEdits = ToldEdits()
     vanished: dict[str, Vanished] = {}
     backlogs: dict[str, Backlog] = {}
     failing: dict[str, Failing] = {}
@@ -53,8 +57,7 @@ def alert_sensors(
     settings, channels = config.alerts, channels_of(config.alerts)
 
     def impatient_services() -> Services:
-        limits = config.limits.model_copy(update=_IMPATIENT)
-        return Services(config.model_copy(update={"limits": limits}), clock=clock)
+        return Services(impatient(config), clock=clock)
 
     def are_sound(source: str, days: set[date]) -> bool:
         with impatient_services() as services:
@@ -62,7 +65,8 @@ def alert_sensors(
 
     def failed_runs(tick: SensorEvaluationContext, cursor: Cursor, until: float) -> list[Alert]:
         watch = RunWatch(tick.instance, config, names, cursor.muting, cursor.failing, cursor.after)
-        alerts = list(watch.alerts(clock(), until))
+        edits = edit_alerts(tick.instance, config, names, cursor.edits)
+        alerts = [*edits, *watch.alerts(clock(), until)]
         cursor.after = watch.after
         # Closing may read the ledger, so it waits for a tick on which it delays no new alert.
         return alerts or list(watch.closings(are_sound))
@@ -73,7 +77,6 @@ def alert_sensors(
             return list(watch.alerts())
 
     def build(name: str, look: Look, watches: str) -> SensorDefinition:
-        # Dagster drops the cursor of a failed tick, so that is kept in the instance under this key.
         spare_key = f"{names.prefix}{name}/{config.instance_id}/cursor"
 
         @sensor(
@@ -85,8 +88,7 @@ def alert_sensors(
         def evaluate(context: SensorEvaluationContext) -> SkipReason:
             if not channels:
                 return SkipReason(_destinations(settings))
-            storage = context.instance.daemon_cursor_storage
-            spare = storage.get_cursor_values({spare_key}).get(spare_key)
+            spare = spare_cursor(context.instance, spare_key)
             cursor = _parse_cursor(context, spare or context.cursor)
             cursor.muting.expire(clock())
             for found in look(context, cursor, time.monotonic() + _LOOK_SECONDS):
@@ -98,26 +100,26 @@ def alert_sensors(
             saved = cursor.model_dump_json(exclude_none=True)
             totals = f"Delivered: {sent}. Waiting: {len(cursor.outbox.parcels)}."
             if errors := cursor.outbox.errors:
-                storage.set_cursor_values({spare_key: saved})
+                set_spare_cursor(context.instance, spare_key, saved)
                 failures = " ".join(f"{name} failed: {why}." for name, why in errors.items())
                 context.log.error(failures)
                 raise Failure(f"{failures} {totals} What is waiting will be retried.")
             if spare:
-                storage.set_cursor_values({spare_key: ""})
+                set_spare_cursor(context.instance, spare_key, "")
             context.update_cursor(saved)
             return SkipReason(totals)
 
         return evaluate
 
-    sources = ", ".join(f"`{source}`" for source in config.sources)
-    late = duration(timedelta(seconds=config.schedule.settle + settings.grace))
+    sources = listing(config.sources)
+    late = length_of(timedelta(seconds=config.schedule.settle + settings.grace))
     return [
         build("run_alerts", failed_runs, f"Alerts when a check or a run fails for {sources}."),
         build(
             "ledger_alerts",
             ledger,
             f"Alerts when a day of {sources} has no archive {late} after its end, when a row is "
-            f"still pending after {duration(timedelta(seconds=settings.pending_age))}, and when "
+            f"still pending after {length_of(timedelta(seconds=settings.pending_age))}, and when "
             "something else deletes archived rows.",
         ),
     ]
@@ -131,7 +133,7 @@ def _destinations(settings: AlertsConfig) -> str:
     }
     if not any(given.values()):
         return "Nothing is sent: set alerts.webhook_url, alerts.slack_url or alerts.email."
-    repeat = duration(timedelta(seconds=settings.repeat_after))
+    repeat = length_of(timedelta(seconds=settings.repeat_after))
     return (
         f"Sends to {' and '.join(name for name, setting in given.items() if setting)}, repeats "
         f"after {repeat}, and says when a fault is over."

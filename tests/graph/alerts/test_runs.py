@@ -75,7 +75,7 @@ def test_a_refused_month_says_why_and_another_cause_is_told_too(site, graph, wat
     graph.catch_up(last=str(last))
     (alert,) = watcher.tick("run")
     assert f"Nothing of {last:%Y-%m} is purged" in alert["detail"]
-    assert f"log {last} has 1 pending rows" in alert["detail"]
+    assert f"log {last} has 1 pending row" in alert["detail"]
 
     site.sql("update log set state = 'open' where id = 2")
     graph.catch_up(last=str(last))
