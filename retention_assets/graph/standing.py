@@ -111,7 +111,7 @@ def _last_observed(
     while more and len(found) < len(days):
         records, cursor, more = instance.fetch_observations(which, _PAGE, cursor)
         for event in filter(None, (record.asset_observation for record in records)):
-            facts = {name: each.value for name, each in event.metadata.items()}
+            facts: dict[str, object] = {name: each.value for name, each in event.metadata.items()}
             found.setdefault(date.fromisoformat(str(event.partition)), facts)
     return found
 

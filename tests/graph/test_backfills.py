@@ -65,7 +65,8 @@ def backfill(site, graph, tmp_path):
             answer = execute_dagster_graphql(context, LAUNCH, {"what": what}).data
             backfill_id = answer["launchPartitionBackfill"]["backfillId"]
             for _ in range(8):
-                assert not any(execute_backfill_iteration(workspace, logging.getLogger("daemon")))
+                for error in execute_backfill_iteration(workspace, logging.getLogger("daemon")):
+                    assert not error, error.to_string()
                 if (status := graph.instance.get_backfill(backfill_id).status.value) != "REQUESTED":
                     return status
                 between()

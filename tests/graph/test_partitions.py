@@ -130,7 +130,7 @@ def test_a_partition_says_why_it_waits_now(site, graph):
     assert reason_after(graph.catch_up()) == "young"
     assert reason_after(graph.launch("hold", first=str(DAY1), reason="case 7")) == "held"
     assert "case 7" in graph.shown("log/archive")["purge"]
-    site.configure(purge={"keep_days": 0})
+    site.configure(purge={"keep_days": 2})
     assert reason_after(graph.catch_up()) == "held"
     assert reason_after(graph.launch("release", first=str(DAY1))) == "due"
     site.configure(purge={"enabled": False})
