@@ -18,14 +18,14 @@ from retention_assets.config.model import ChildConfig, SourceConfig
 from retention_assets.format.manifest import Manifest
 from retention_assets.graph.names import Names
 from retention_assets.ledger.days import Entry
-from retention_assets.run.outcomes import Archived, NotPurged, Purged
+from retention_assets.run.outcomes import Archived, NotPurged, Purged, describe_referred
 from retention_assets.run.services import Services
 from retention_assets.run.totals import row_totals, uncompressed_bytes
 from retention_assets.run.waiting import planned_wait
+from retention_assets.words import count
 
 PURGE = "purge"
 """On an archive's partition, a sentence on its purge. A day that is not due has no other place."""
-PURGED = "Purged."
 DUE = "Due, and not purged yet."
 
 
@@ -33,13 +33,20 @@ def not_purged(waiting: NotPurged) -> str:
     return f"Not purged: {waiting.message}."
 
 
+def is_purged(entry: Entry) -> str:
+    pending = count(entry.pending_count, "pending row stays", "pending rows stay")
+    left = [pending] * bool(entry.pending_count)
+    left += [describe_referred(entry.referred)] * bool(entry.referred)
+    return " ".join(["Purged.", *(f"{each}." for each in left)])
+
+
 def of_archived_day(services: Services, entry: Entry) -> dict[str, Any]:
     """What the ledger alone can tell."""
     waiting, totals = planned_wait(services, entry), row_totals(services, entry)
-    standing = PURGED if entry.state == "purged" else not_purged(waiting) if waiting else DUE
+    online = not_purged(waiting) if waiting else DUE
     children = {"child_rows": totals.children_archived} if totals and entry.child_counts else {}
     return {
-        PURGE: standing,
+        PURGE: is_purged(entry) if entry.state == "purged" else online,
         "dagster/partition_row_count": entry.day_count,
         "rows": entry.day_count,
         **children,
@@ -80,7 +87,12 @@ def of_purged_day(services: Services, entry: Entry) -> dict[str, Any]:
         facts["rows_purged_by_table"] = totals.purged_by_table
         if entry.child_counts:
             facts["child_rows_purged"] = totals.children_purged
-    return facts | {"rows_pending": entry.pending_count, "revision": entry.revision}
+    return facts | {
+        "rows_pending": entry.pending_count,
+        "rows_referred": sum(entry.referred.values()),
+        "rows_referred_by_foreign_key": entry.referred,
+        "revision": entry.revision,
+    }
 
 
 def of_purge(purged: Purged) -> dict[str, Any]:
@@ -89,7 +101,7 @@ def of_purge(purged: Purged) -> dict[str, Any]:
     if purged.day_freed_bytes or purged.not_truncated:
         facts["bytes_freed"] = purged.day_freed_bytes
     if purged.not_truncated:
-        facts["not_truncated"] = " ".join(purged.not_truncated)
+        facts["not_truncated"] = purged.not_truncated
     return facts
 
 

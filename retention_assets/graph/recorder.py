@@ -88,7 +88,7 @@ class Recorder:
         source, day = entry.source, entry.archive_date
         facts = self._retrying(metadata.of_purged_day, self.services, entry) | more
         yield AssetMaterialization(self.names.asset(source, "purge"), None, facts, str(day))
-        yield from self._note_purge(source, day, metadata.PURGED)
+        yield from self._note_purge(source, day, metadata.is_purged(entry))
 
     def archived_elsewhere(self, entry: Entry) -> Event:
         facts = metadata.of_archived_day(self.services, entry)

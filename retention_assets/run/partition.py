@@ -12,6 +12,7 @@ from retention_assets.errors import Refused, RetentionError
 from retention_assets.run.day import Steps, require_archivable, work_on_day
 from retention_assets.run.month import purge_month
 from retention_assets.run.outcomes import Failed, NotPurged, Outcome, Purged, failure
+from retention_assets.run.referred import purge_freed, referred_to_by
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import not_purged, planned_wait, reason_to_wait
 
@@ -36,7 +37,8 @@ def gate_partition(services: Services, source: str, day: date) -> Iterator[Outco
 def purge_partition(
     services: Services, source: str, day: date, *, may_archive: bool
 ) -> Iterator[Outcome]:
-    """May also purge other days: those that waited for this one, or the rest of its month.
+    """May also purge other days: those that waited for this one, the rest of its month, and the
+    records of any source that stayed only because this one referred to them.
 
     `may_archive` says that this day's archive was launched too, so theirs may be written.
     """
@@ -53,6 +55,8 @@ def purge_partition(
             ledger.write(ledger.purge_requested(day))
         yield from _purge(services, source, day, may_archive)
         yield from _those_that_waited(services, source, day, may_archive)
+        if not reason:
+            yield from _those_it_freed(services, source, may_archive)
     except RetentionError as error:
         yield failure(source, day, "purge", error)
 
@@ -66,6 +70,7 @@ def archive_and_purge_partition(services: Services, source: str, day: date) -> I
             yield outcome
     if done:
         yield from _those_that_waited(services, source, day, may_archive=True)
+        yield from _those_it_freed(services, source, may_archive=True)
     elif not isinstance(outcome, Failed):
         yield from purge_partition(services, source, day, may_archive=True)
 
@@ -76,7 +81,7 @@ def _purge(
     entry = services.ledger(source).entry(day)
     waiting = reason_to_wait(services, entry)
     if entry.state == "purged" and waiting:  # a hold or a switch that came later undoes nothing
-        yield Purged(source, day, entry.revision, {}, entry.purged_count, entry.pending_count, 0)
+        yield Purged.of(entry, {}, 0)
     elif entry.state == "purged" or waiting or not services.policy.proven_together(day):
         steps = Steps(archive=archive, purge=True, allow_late=True)
         yield from work_on_day(services, source, day, steps)
@@ -105,3 +110,8 @@ def _those_that_waited(
                 yield outcome
                 if isinstance(outcome, Failed):
                     return
+
+
+def _those_it_freed(services: Services, source: str, may_archive: bool) -> Iterator[Outcome]:
+    sources = dict.fromkeys(referred_to_by(services, source))
+    return purge_freed(services, sources, may_archive=may_archive)
