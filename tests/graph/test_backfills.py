@@ -25,7 +25,7 @@ IN_TURN = {
         "module": "dagster._core.launcher.sync_in_memory_run_launcher",
         "class": "SyncInMemoryRunLauncher",
     },
-    "run_coordinator": {"module": "dagster", "class": "DefaultRunCoordinator"},
+    "run_coordinator": {"module": "dagster._core.run_coordinator", "class": "DefaultRunCoordinator"},
 }
 DEFINITIONS = """
 from dagster import Definitions, in_process_executor
