@@ -83,6 +83,8 @@ def of_purged_day(services: Services, entry: Entry) -> dict[str, Any]:
         "dagster/partition_row_count": entry.purged_count,
         "rows_purged": entry.purged_count,
     }
+    if entry.freed_bytes or services.config.source(entry.source).truncate_partitions:
+        facts["bytes_freed"] = entry.freed_bytes
     if totals := row_totals(services, entry):
         facts["rows_purged_by_table"] = totals.purged_by_table
         if entry.child_counts:
@@ -98,8 +100,6 @@ def of_purged_day(services: Services, entry: Entry) -> dict[str, Any]:
 def of_purge(purged: Purged) -> dict[str, Any]:
     """What the purge knows, beside the ledger."""
     facts: dict[str, Any] = {"duration_seconds": round(float(purged.seconds), 3)}
-    if purged.day_freed_bytes or purged.not_truncated:
-        facts["bytes_freed"] = purged.day_freed_bytes
     if purged.not_truncated:
         facts["not_truncated"] = purged.not_truncated
     return facts

@@ -14,7 +14,7 @@ from retention_assets.graph.descriptions import listing, place
 from retention_assets.graph.names import Names
 from retention_assets.graph.standing import changed_reasons
 from retention_assets.graph.steps import chosen_sources, day_in_config, job_of, recording
-from retention_assets.restore.restore import restore
+from retention_assets.run.restore import restore
 from retention_assets.words import count
 
 

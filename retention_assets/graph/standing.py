@@ -60,14 +60,12 @@ def changed_reasons(recorder: Recorder, source: str) -> Iterator[Event]:
 
 
 def reasons_sensor(config: Config, names: Names) -> SensorDefinition:
-    status = DefaultSensorStatus
-
     @sensor(
         name=f"{names.prefix}waiting_days",
         description=f"Shows on each online day of {listing(config.sources)} why it is not purged, "
         "such as a hold made with `retention hold`. It reads only the ledger, and starts no run.",
         minimum_interval_seconds=round(config.alerts.interval),
-        default_status=status.RUNNING if config.schedule.enabled else status.STOPPED,
+        default_status=DefaultSensorStatus.RUNNING,
     )
     def evaluate(context: SensorEvaluationContext) -> SensorResult:
         try:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from datetime import date
 
 from retention_assets.errors import Refused, RetentionError
+from retention_assets.purge.purger import Removed
 from retention_assets.run.day import Steps, require_archivable, work_on_day
 from retention_assets.run.month import purge_month
 from retention_assets.run.outcomes import Failed, NotPurged, Outcome, Purged, failure
@@ -81,7 +82,7 @@ def _purge(
     entry = services.ledger(source).entry(day)
     waiting = reason_to_wait(services, entry)
     if entry.state == "purged" and waiting:  # a hold or a switch that came later undoes nothing
-        yield Purged.of(entry, {}, 0)
+        yield Purged.of(entry, Removed({}), 0)
     elif entry.state == "purged" or waiting or not services.policy.proven_together(day):
         steps = Steps(archive=archive, purge=True, allow_late=True)
         yield from work_on_day(services, source, day, steps)
