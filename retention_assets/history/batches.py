@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from retention_assets.format.schema import EXACT_FIELD
 from retention_assets.history.column_types import (
@@ -148,6 +149,8 @@ def _column(values: list[Any], exact: dict[int, str], stored: Type, wanted: Type
         if not wanted.is_children:
             values = _array_items(values, exact, stored.element)
         return _lists(values, stored.element, wanted.element)
+    if stored == wanted == JSON and values and not exact:
+        return _json_column(values)
     if _annotation(stored) is msgspec.Raw:
         # No value has a line break, and one decoding is faster than one for each value.
         texts = b"\n".join(values).decode().split("\n") if values else []
@@ -173,6 +176,14 @@ def _column(values: list[Any], exact: dict[int, str], stored: Type, wanted: Type
         storage = pa.array(values, pa.large_string())
         return pa.ExtensionArray.from_storage(arrow_type(JSON), storage)
     return pa.array(values, arrow_type(wanted))
+
+
+def _json_column(values: list[msgspec.Raw]) -> pa.Array:
+    """Most of a log's bytes are here, so no Python string is made of them."""
+    joined = pa.array([b"\n".join(values)], pa.large_binary()).cast(pa.large_string())
+    texts = pc.split_pattern(joined, "\n").flatten()
+    storage = pc.if_else(pc.equal(texts, "null"), None, texts)
+    return pa.ExtensionArray.from_storage(arrow_type(JSON), storage)
 
 
 def _array_items(values: Iterable[msgspec.Raw], exact: dict[int, str], element: Type) -> list[Any]:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -83,42 +83,52 @@ def execute(
     """
     tables: dict[str, Table] = {}
     while True:
-        with ExitStack() as stack:
-            spill = stack.enter_context(TemporaryDirectory(prefix="retention-query-"))
-            connection = stack.enter_context(_connect(zone, memory, spill, folder))
+        with connect(zone, folder, memory) as connection, suppress(DoesNotFit):
             select = _bind(connection, sql, names, load, tables)
             needed = _needed_columns(connection, select, tables)
-            feeds = [_Feed(table, needed[name]) for name, table in tables.items()]
-            for name, feed in zip(tables, feeds, strict=True):
-                stack.callback(feed.close)
+            for name in tables:
                 connection.execute(f"drop table {quoted(name)}")
-                connection.from_arrow(feed).project(feed.casts()).create_view(name)
-            try:
-                return _consume(connection, select, consume, feeds)
-            except DoesNotFit:
-                continue
+            feeds = {name: _Feed(table, needed[name]) for name, table in tables.items()}
+            return _consume(connection, select, consume, feeds)
 
 
-def _connect(zone: str, memory: str, spill: str, folder: Path | None) -> DuckDBPyConnection:
-    connection = duckdb.connect(
-        config={
+def read_whole(
+    connection: DuckDBPyConnection, table: Table, consume: Callable[[DuckDBPyConnection], Result]
+) -> Result:
+    """As `execute` with all of one table, but many tables can share the cost of connecting."""
+    while True:
+        with suppress(DoesNotFit):
+            feed = _Feed(table, set(range(len(table.type.fields))))
+            return _consume(connection, "from whole", consume, {"whole": feed})
+
+
+@contextmanager
+def connect(
+    zone: str, folder: Path | None, memory: str = DEFAULT_MEMORY
+) -> Iterator[DuckDBPyConnection]:
+    """It can reach no file outside `folder` and a temporary directory of its own."""
+    with TemporaryDirectory(prefix="retention-query-") as spill:
+        settings: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
+            "allow_persistent_secrets": False,
             "python_enable_replacements": False,
             "temp_directory": spill,
         }
-    )
-    try:
-        connection.execute(f"set memory_limit = {literal(memory)}")
-    except duckdb.Error:
-        raise ConfigError(f"{memory!r} is not an amount of memory. Write it like 4GB.") from None
-    connection.execute(f"""
-        set timezone = {literal(zone)};
-        set calendar = 'gregorian';
-        set enable_progress_bar = false;
-        set allowed_directories = [{literal(folder) if folder else ""}];
-        set enable_external_access = false""")
-    return connection
+        with duckdb.connect(config=settings) as connection:
+            try:
+                connection.execute(f"set memory_limit = {literal(memory)}")
+            except duckdb.Error:
+                raise ConfigError(
+                    f"{memory!r} is not an amount of memory. Write it like 4GB."
+                ) from None
+            connection.execute(f"""
+                set timezone = {literal(zone)};
+                set calendar = 'gregorian';
+                set enable_progress_bar = false;
+                set allowed_directories = [{literal(folder) if folder else ""}];
+                set enable_external_access = false""")
+            yield connection
 
 
 def _bind(
@@ -213,9 +223,11 @@ def _consume(
     connection: DuckDBPyConnection,
     select: str,
     consume: Callable[[DuckDBPyConnection], Result],
-    feeds: Iterable["_Feed"],
+    feeds: dict[str, "_Feed"],
 ) -> Result:
     try:
+        for name, feed in feeds.items():
+            connection.from_arrow(feed).project(feed.casts()).create_view(name)
         connection.sql(select).create_view(ANSWER.strip('"'))
         # DuckDB is slow to notice Ctrl-C, so this thread only waits.
         with ThreadPoolExecutor(1, thread_name_prefix="retention") as pool:
@@ -232,7 +244,9 @@ def _consume(
         # Any "LINE 1" would quote our statement around the query.
         raise QueryFailed(str(error).partition("\n\nLINE ")[0]) from None
     finally:
-        for feed in feeds:
+        for feed in feeds.values():
+            feed.close()
+        for feed in feeds.values():
             if feed.error:
                 raise feed.error from None
 

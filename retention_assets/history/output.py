@@ -95,7 +95,7 @@ def write_parquet(
         for name, each in columns_of(connection)
     )
     rows = max(1, min(122_880, _ROW_GROUP_BYTES // max(1, row_bytes)))
-    options = f"format parquet, compression zstd, row_group_size {rows}"
+    options = f"format parquet, compression zstd, compression_level 1, row_group_size {rows}"
     if metadata:
         pairs = ", ".join(f"{literal(key)}: {literal(text)}" for key, text in metadata.items())
         options += f", kv_metadata {{{pairs}}}"

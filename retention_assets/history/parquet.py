@@ -26,7 +26,7 @@ from retention_assets.errors import (
     Unavailable,
 )
 from retention_assets.history.column_types import Type, common_type
-from retention_assets.history.engine import QueryFailed, execute
+from retention_assets.history.engine import QueryFailed, connect, read_whole
 from retention_assets.history.output import write_parquet
 from retention_assets.history.records import DayHistory, day_histories
 from retention_assets.history.tables import stored_types, table_of
@@ -42,6 +42,8 @@ _FOLDER_NAMES = ("source", "instance", "date")
 """Engines put the folder's value in place of a column of that name."""
 _FOOTER_GUESS = 64 << 10
 _FOOTERS_AT_ONCE = 8
+_Drafting = tuple[DuckDBPyConnection, Path]
+"""The connection that writes each day's file, and where it puts the draft."""
 
 
 @dataclass(frozen=True)
@@ -106,9 +108,13 @@ class _Update:
 
     def run(self, progress: Progress) -> Iterator[Copied | NotCopied]:
         while due := self._due():  # a wider type makes the days before it due again
-            for done, each in enumerate(due):
-                progress(each.day, done, len(due))
-                yield self._write(each)
+            with (
+                TemporaryDirectory(prefix="retention-parquet-") as folder,
+                connect("UTC", Path(folder)) as connection,
+            ):
+                for done, each in enumerate(due):
+                    progress(each.day, done, len(due))
+                    yield self._write(each, (connection, Path(folder, "draft")))
         for day in sorted(self._strangers.keys() & self._days.keys() - self._failed):
             yield self._copied(self._days[day], seconds=0)
 
@@ -139,17 +145,17 @@ class _Update:
             )
         ]
 
-    def _write(self, day: DayHistory) -> Copied | NotCopied:
+    def _write(self, day: DayHistory, drafting: _Drafting) -> Copied | NotCopied:
         began = time.monotonic()
         self._forced.discard(day.day)
         try:
-            footer = self._footers[day.day] = _copy(self._archive, self._lake, day, self._type)
+            footer = _copy(self._archive, self._lake, day, self._type, drafting)
         except RetentionError as error:
             if isinstance(error, Unavailable | ConfigError) or type(error) is StoreError:
                 raise
             self._failed.add(day.day)
             return NotCopied(self._archive.source, day.day, error)
-        self._type = common_type([self._type, footer.type])
+        self._footers[day.day], self._type = footer, common_type([self._type, footer.type])
         if (footer.rows, footer.history) != (day.records, day.identity):
             self._failed.add(day.day)
         return self._copied(day, time.monotonic() - began)
@@ -173,27 +179,27 @@ class _Update:
         self._footers |= {day: footer for day, footer in found if footer}
 
 
-def _copy(archive: SourceArchive, lake: Lake, day: DayHistory, shared: Type) -> _Footer:
+def _copy(
+    archive: SourceArchive, lake: Lake, day: DayHistory, shared: Type, drafting: _Drafting
+) -> _Footer:
     """The file's type is wider than `shared` if one of the day's values needs that."""
-    table = table_of(archive, [day])
+    table, (duck, draft) = table_of(archive, [day]), drafting
     table.type, table.reserved = common_type([shared, table.type]), _FOLDER_NAMES
-    with TemporaryDirectory(prefix="retention-parquet-") as folder:
-        draft = Path(folder, "draft")
 
-        def write(connection: DuckDBPyConnection) -> None:
-            facts = {_HISTORY: day.identity, _TYPE: msgspec.json.encode(table.type).decode()}
-            write_parquet(connection, draft, table.row_bytes, facts)
+    def write(connection: DuckDBPyConnection) -> None:
+        facts = {_HISTORY: day.identity, _TYPE: msgspec.json.encode(table.type).decode()}
+        write_parquet(connection, draft, table.row_bytes, facts)
 
-        try:
-            execute("from day", ["day"], lambda _: table, write, zone="UTC", folder=draft.parent)
-        except QueryFailed as error:
-            # Past its first words, DuckDB's text may quote a value, and this goes to logs.
-            raise RetentionError(
-                f"Cannot write Parquet ({str(error).partition(':')[0]}). Check the space in the "
-                "temporary directory. `retention query` on that day, with --output, tells more."
-            ) from None
-        lake.replace(day.day, draft)
-        footer = _footer(lake, day.day, draft.stat().st_size)
+    try:
+        read_whole(duck, table, write)
+    except QueryFailed as error:
+        # Past its first words, DuckDB's text may quote a value, and this goes to logs.
+        raise RetentionError(
+            f"Cannot write Parquet ({str(error).partition(':')[0]}). Check the space in the "
+            "temporary directory. `retention query` on that day, with --output, tells more."
+        ) from None
+    lake.replace(day.day, draft)
+    footer = _footer(lake, day.day, draft.stat().st_size)
     if footer is None:
         raise RetentionError(
             f"{lake.url(lake.key(day.day))} is not the file that was just written. Run again."
