@@ -46,7 +46,9 @@ def examine(config: Config) -> Iterator[Finding]:
             yield from _database(services)
         yield from findings_of("store", lambda: _store(services), "")
         if config.parquet:
-            yield from findings_of("parquet", lambda: _lake(services), "it can be listed")
+            yield from findings_of(
+                "parquet", lambda: _lake(services), "it can be listed and written"
+            )
 
 
 def _unset_variables(place: str, value: object) -> Iterator[Finding]:
@@ -151,7 +153,9 @@ def _standbys(services: Services) -> Iterator[Finding]:
 
 
 def _lake(services: Services) -> None:
-    services.lake(next(iter(services.config.sources))).sizes()
+    lake = services.lake(next(iter(services.config.sources)))
+    lake.sizes()
+    lake.require_writable()
 
 
 def _store(services: Services) -> Iterator[Finding]:

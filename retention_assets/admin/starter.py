@@ -61,6 +61,9 @@ store:
   url: archive  # a directory beside this file; or s3://bucket/prefix
   # endpoint_url: https://s3.example.com  # for an S3-compatible server
 
+# parquet:  # a typed copy of each day, for Spark, DuckDB and the like
+#   url: lake  # or s3://bucket/lake
+
 purge:
   enabled: false  # a run only says what it would delete
   # keep_days: 30  # whole days kept online before today; required once enabled

@@ -12,7 +12,7 @@ from retention_assets.history.engine import Blocks, Table
 from retention_assets.history.records import DayHistory, read_history
 from retention_assets.parallel import in_order
 from retention_assets.store.archive import SourceArchive
-from retention_assets.words import count
+from retention_assets.words import count, printable
 
 Stretch = tuple[date, date]
 """The first and last of some days in a row."""
@@ -77,6 +77,8 @@ class Coverage:
     """How many of `records` something other than a purge deleted from the database."""
     not_archived: tuple[Stretch, ...]
     """The days of the range that have no archive."""
+    omitted: tuple[str, ...]
+    """The columns that `omit_columns` kept out of some days, but not out of all."""
 
     @classmethod
     def of(cls, source: str, days: Sequence[DayHistory], first: date, last: date) -> "Coverage":
@@ -87,6 +89,7 @@ class Coverage:
             sum(each.records for each in days),
             sum(each.vanished for each in days),
             tuple(_gaps(covered, first, last)),
+            tuple(_partly_omitted(days)),
         )
 
     def __str__(self) -> str:
@@ -98,12 +101,24 @@ class Coverage:
 
     @property
     def warnings(self) -> list[str]:
-        if not self.not_archived:
-            return []
-        return [
-            f"{self.source}: the answer leaves out {listed(self.not_archived)}: not archived. "
-            "Rows of that time may still be in the database."
+        found = [
+            f"{self.source}.{printable(name)} is NULL on the days when omit_columns left it out."
+            for name in self.omitted
         ]
+        if self.not_archived:
+            found.append(
+                f"{self.source}: the answer leaves out {listed(self.not_archived)}: not archived. "
+                "Rows of that time may still be in the database."
+            )
+        return found
+
+
+def _partly_omitted(days: Sequence[DayHistory]) -> list[str]:
+    omitted, stored = set[tuple[str, str]](), set[tuple[str, str]]()
+    for table in (table for each in _manifests(days) if each.record_count for table in each.tables):
+        omitted.update((table.path, name) for name in table.omitted)
+        stored.update((table.path, column.name) for column in table.columns)
+    return sorted(f"{path}.{name}" if path else name for path, name in omitted & stored)
 
 
 def _gaps(days: Iterable[date], first: date, last: date) -> Iterator[Stretch]:

@@ -1,6 +1,7 @@
 """What a run would do. It only reads: it takes no lease, and needs no connection that may write."""
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
@@ -10,8 +11,10 @@ from retention_assets.errors import Refused, RetentionError
 from retention_assets.ledger import holds
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.sources import Identity, is_registered
-from retention_assets.postgres.records.snapshot import reading
+from retention_assets.postgres.records.referrals import find_referrals
+from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, reading
 from retention_assets.postgres.records.survey import DayCount, count_days
+from retention_assets.purge.order import staying
 from retention_assets.run.catch_up import Request, days_that_are_over, due_days
 from retention_assets.run.month import look_ahead
 from retention_assets.run.outcomes import Forecast, NotPurged, WouldArchive, WouldPurge, failure
@@ -23,6 +26,7 @@ log = logging.getLogger(__name__)
 
 def dry_run(services: Services, request: Request) -> Iterator[Forecast]:
     """Faults come as `Failed`, as in a real run."""
+    services.standby = None  # reading there begins with a write on the primary
     rehearsal, selected = _Rehearsal(services, request), days_that_are_over(services, request)
     for source, days in selected.items():
         try:
@@ -42,6 +46,7 @@ class _Rehearsal:
         """Days whose rows have come or gone, and that this run would not archive again."""
         self._archived_from: dict[str, date] = {}
         self._first_failed: dict[str, date] = {}
+        self._referred: defaultdict[tuple[str, date], Counter[str]] = defaultdict(Counter)
 
     def archive(self, source: str, days: list[date]) -> Iterator[Forecast]:
         services = self._services
@@ -88,6 +93,8 @@ class _Rehearsal:
             if refusal := self._refusal(entry):
                 yield failure(source, None, "purge", refusal)
                 ripe = [each for each in ripe if each.source != source]
+            else:
+                self._find_referred(source, ripe)
         ripe.sort(key=lambda entry: entry.archive_date)
         for first, entries in groupby(ripe, lambda e: services.policy.round_of(e.archive_date)):
             yield from self._round(first, list(entries))
@@ -102,6 +109,18 @@ class _Rehearsal:
         except RetentionError as error:
             return error
         return None
+
+    def _find_referred(self, source: str, ripe: list[Entry]) -> None:
+        """The records of another source in this run are taken to go first."""
+        inspection = self._services.inspect(source)
+        others = {entry.source for entry in ripe} - {source}
+        references = [each for each in inspection.references if others.isdisjoint(each.archived_by)]
+        days = [entry.archive_date for entry in ripe if entry.source == source]
+        opening = [*reading(inspection.source), *BLOCK_SETTINGS]
+        with self._services.database.transaction("snapshot", opening) as transaction:
+            referrals = find_referrals(transaction, inspection.source, references, days)
+        for referral in staying(referrals).values():
+            self._referred[source, referral.day][referral.reference.label] += 1
 
     def _round(self, first: date, entries: list[Entry]) -> Iterator[Forecast]:
         if not self._services.policy.proven_together(first):
@@ -129,7 +148,9 @@ class _Rehearsal:
             self._first_failed[source] = day
             found = "has changed since it was archived" if entry.revision else "has no archive"
             return failure(source, day, "gate", Refused(f"The day {found}. Archive it first."))
-        return WouldPurge(source, day, entry.deletable_count, entry.pending_count)
+        referred = self._referred[source, day]
+        records = max(0, entry.deletable_count - referred.total())
+        return WouldPurge(source, day, records, entry.pending_count, dict(referred))
 
     def _blocked(self, entry: Entry) -> NotPurged | None:
         if entry.state == "purged":

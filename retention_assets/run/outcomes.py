@@ -125,6 +125,7 @@ class WouldPurge:
     day: date
     records: int
     pending: int
+    referred: dict[str, int]
 
 
 Outcome = Archived | Gated | Purged | NotPurged | Copied | Failed

@@ -117,7 +117,6 @@ class _OfSource:
                 self._vanished += outcome.vanished
             case Gated():
                 self._proven.add(outcome.day)
-                self._pending[outcome.day] = outcome.pending
             case Purged():
                 self._add_purge(outcome)
             case NotPurged():
@@ -131,6 +130,7 @@ class _OfSource:
             case WouldPurge():
                 self.purged.add(outcome.day, outcome.records)
                 self._pending[outcome.day] = outcome.pending
+                self._referred[outcome.day] = outcome.referred
 
     def _add_purge(self, purged: Purged) -> None:
         records, *children = purged.deleted.values() or [0]
@@ -146,7 +146,7 @@ class _OfSource:
 
     def lines(self) -> Iterator[str]:
         yield from self._would_do() if self._dry_run else self._did()
-        pending = {day: n for day, n in self._pending.items() if n and day in self.purged.days}
+        pending = {day: n for day, n in self._pending.items() if n}
         if pending:
             records = count(sum(pending.values()), "pending record stays", "pending records stay")
             yield f"{records} online, in {_days(pending)}."
@@ -172,7 +172,7 @@ class _OfSource:
             records = count(self._vanished, "archived record has", "archived records have")
             yield f"{records} left the database, and not by a purge. The archive keeps them."
         if unchanged := self._proven - self.archived.days - self.purged.days:
-            yield f"Proved the archive of {_days(unchanged)} again."
+            yield f"Proved the archive of {_days(unchanged)}."
         if self.purged:
             children = f" and {count(self._child_rows, 'child row')}" if self._child_rows else ""
             freed = f", {size(self.purged.bytes)} freed" if self.purged.bytes else ""

@@ -20,6 +20,8 @@ from retention_assets.words import count
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
+    from retention_assets.store.upload import Upload
+
 _FILE = "history.parquet"
 """The only name that is ever replaced. It is fixed, so that no reader sees a day twice."""
 
@@ -89,6 +91,17 @@ class Lake:
         with _named_rightly():
             return self._store.read_range(key, start, length)
 
+    def require_writable(self) -> None:
+        """Begins a file and gives it up, so that nothing stays in the layout."""
+        key, store = self.key(date.min), self._store
+        with _named_rightly():
+            if isinstance(store, DirectoryStore):
+                store.write(hidden := _hidden_name(source_prefix(*self._place)), [])
+                (store.root / hidden).unlink(missing_ok=True)
+            else:
+                with (upload := _upload(store, key)).aborted_on_error() as upload_id:
+                    upload.abort(upload_id)
+
     def replace(self, day: date, draft: Path) -> None:
         """A reader sees the day's old file or its new one, whole."""
         key, store = self.key(day), self._store
@@ -97,14 +110,13 @@ class Lake:
             if isinstance(store, DirectoryStore):
                 _replace_file(store, key, chunks)
             else:
-                _replace_object(store, key, chunks)
+                _upload(store, key).send(chunks, replace=True)
 
 
 def _replace_file(store: DirectoryStore, key: str, chunks: Iterator[bytes]) -> None:
     folder = key.removesuffix(_FILE)
     store.discard_unfinished(folder)
-    # Engines pass over a name that starts with a dot, and discard_unfinished knows this one.
-    hidden = f"{folder}.unfinished-{os.urandom(8).hex()}"
+    hidden = _hidden_name(folder)
     store.write(hidden, chunks)
     try:
         (store.root / hidden).replace(store.root / key)
@@ -112,12 +124,17 @@ def _replace_file(store: DirectoryStore, key: str, chunks: Iterator[bytes]) -> N
         raise StoreError(f"Cannot write {store.root / key}: {error.strerror}.") from None
 
 
-def _replace_object(store: Store, key: str, chunks: Iterator[bytes]) -> None:
+def _hidden_name(folder: str) -> str:
+    """Engines pass over a name that starts with a dot, and discard_unfinished knows this one."""
+    return f"{folder}.unfinished-{os.urandom(8).hex()}"
+
+
+def _upload(store: Store, key: str) -> "Upload":
     # Importing boto3 is slow, and a directory does not need it.
     from retention_assets.store.s3 import S3Store
 
     assert isinstance(store, S3Store)
-    store.upload(key).send(chunks, replace=True)
+    return store.upload(key)
 
 
 def _require_apart(lake: Store, archive: Store) -> None:

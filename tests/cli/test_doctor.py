@@ -72,8 +72,8 @@ def test_advice_alone_passes_and_its_indexes_can_be_pasted(site, monkeypatch):
     assert (status, problems) == (0, [])
     others = (
         "Subscribers of everything will delete",
-        "1 rows of log have a NULL at",
-        "1 rows of log lie before start_date",
+        "log has 1 row with a NULL at",
+        "log has 1 row with a time before start_date",
         "part has 2 rows with no parent",
     )
     unset = "alerts.webhook_url: .*SOME_HOOK is not set"

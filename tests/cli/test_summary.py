@@ -150,6 +150,16 @@ def test_a_dry_run_says_what_the_real_one_then_does(site):
     assert site.ids() == [4, 5, 6]
 
 
+def test_records_that_are_still_referred_to_are_foreseen_and_summed_up(site):
+    site.install_log(rows=3)
+    site.sql(
+        "create table other (id bigint primary key references log); insert into other select 2"
+    )
+    for said in (summary_of(site, forecast(site)), summary_of(site, site.run())):
+        assert f"{DAY3}): 2 records." in said
+        assert re.search("1 record stays, still referred to through .*other_id_fkey", said)
+
+
 def test_a_dry_run_of_a_month_finds_the_pending_row_in_its_way(site):
     last = DAY1.replace(day=1) - timedelta(1)
     site.configure(start_date=last - timedelta(1), purge={"policy": "monthly"})

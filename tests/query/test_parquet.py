@@ -53,6 +53,7 @@ def test_a_glob_is_right_before_and_after_a_new_revision(site, lake, store, requ
     site.install_log(rows=12, days=(DAY1, DAY2)).sql("update log set state = 'open' where id = 3")
     before = site.sql("select id, state from log order by id")
     run(site)
+    Lake(site.configure(parquet={"url": "lake"} | settings).config, "log").require_writable()
     assert days_copied(site, **settings) == [DAY1, DAY2, DAY3]
     assert states() == before
     assert days_copied(site, **settings) == []

@@ -1,6 +1,7 @@
 import pytest
 from dagster import AssetCheckKey, AssetKey, AssetSelection, instance_for_test
 
+from tests.cli.test_doctor import doctor
 from tests.graph.support import Graph, evaluation
 from tests.graph.test_schedule import launch, tick
 from tests.query.support import glob
@@ -53,8 +54,10 @@ def test_a_copy_that_fails_blocks_no_purge_and_the_next_run_makes_it(graph, site
     assert (failed.returncode, site.ids()) == (1, [])
     assert "The Parquet copy FAILED" in failed.stdout
     assert "parquet.url" in failed.stderr
+    assert "parquet.url" in doctor(site)[1][0]
 
     (tmp_path / "lake").unlink()
+    assert doctor(site)[1] == []
     assert launch(graph, tick(graph, at(TODAY, 1.5))).success
     assert graph.days("log/parquet") == [DAY1, DAY2, DAY3]
     assert (len(glob(tmp_path / "lake", "id")), shown(graph, DAY1)) == (6, "SUCCEEDED")
@@ -64,6 +67,6 @@ def test_run_copies_what_it_archived_and_doctor_refuses_the_archive_s_own_place(
     assert f"Copied to Parquet 3 days ({DAY1} to {DAY3}): 6 records." in site.cli("run").stdout
     assert "Parquet" not in site.cli("run").stdout
     site.configure(parquet={"url": "archive"})
-    assert "overlaps" in site.cli("doctor").stdout
+    assert "overlaps" in doctor(site)[1][0]
     assert site.cli("run").returncode == 2
     assert list(site.store.rglob("*.parquet")) == []

@@ -8,11 +8,11 @@ import yaml
 
 from retention_assets import query
 from retention_assets.errors import ConfigError, RetentionError
-from tests.query.support import ask
+from tests.query.support import ask, copy_to_parquet, glob
 from tests.restore.support import install_family, run
 from tests.restore.test_first_release import EXPECTED, FIRST, FIXTURE, LAST
 from tests.support.docs import example
-from tests.support.site import DAY1, DAY2, DAY3, TODAY
+from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
 from tests.support.tamper import flip_byte
 from tests.support.terminal import on_a_terminal
 
@@ -126,6 +126,29 @@ def test_vanished_records_are_included_and_counted(site):
     site.archive(first=DAY1, last=DAY1, reverify=True)
     answer = query("from log", config=site.file)
     assert (answer.rows, answer.coverage["log"].vanished) == (3, 1)
+
+
+def test_equal_rows_of_a_table_with_no_key_each_count(site, tmp_path):
+    site.sql("create table log (at timestamptz, body text)")
+    site.install(log={"table": "log", "time_column": "at"})
+    for rows in (2, 3):
+        site.sql("insert into log select %s, 'same' from generate_series(1, %s)", at(DAY1), rows)
+        run(site)
+    copy_to_parquet(site)
+    assert ask(site, "select body from log") == glob(tmp_path / "lake", "body") == [("same",)] * 5
+
+
+def test_a_column_that_was_omitted_on_some_days_is_named(site, tmp_path):
+    run(site.install_log(rows=1, days=(DAY1, DAY2)), last=DAY1)
+    site.settings["sources"]["log"]["omit_columns"] = ["note"]
+    run(site.configure())
+    copy_to_parquet(site)
+    both = ask(site, "select id, note from log")
+    assert both == glob(tmp_path / "lake", "id, note") == [(1, "note 1"), (2, None)]
+    (warning,) = query("from log", config=site.file).warnings
+    assert warning == "log.note is NULL on the days when omit_columns left it out."
+    later = query("from log", DAY2, DAY3, site.file)
+    assert (list(later.frame), later.warnings) == (["id", "at", "state"], [])
 
 
 @pytest.mark.parametrize(

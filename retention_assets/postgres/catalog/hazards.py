@@ -13,6 +13,7 @@ from retention_assets.postgres.catalog.references import Reference
 from retention_assets.postgres.catalog.relations import read_relation
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Transaction, settings, use_search_path
+from retention_assets.postgres.failures import APPEND_ONLY_ADVICE
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.source import Source, Table
 
@@ -67,7 +68,7 @@ def find_hazards(transaction: Transaction, inspection: Inspection) -> list[Hazar
                 found.append(Hazard(problem, "Drop it, since it rewrites the purge's DELETE."))
             elif hook.name not in source.config.allow_triggers:
                 fix = f"If it destroys nothing, list it in sources.{source.name}.allow_triggers."
-                found.append(Hazard(problem, fix))
+                found.append(Hazard(problem, f"{fix} {APPEND_ONLY_ADVICE}"))
         found += _of_large_objects(transaction, source, table)
     return [*found, *_of_cascades(transaction, inspection)]  # last, since it ends in a line to copy
 
