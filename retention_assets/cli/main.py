@@ -49,26 +49,21 @@ def retention(config: ConfigFile = None, version: Version = False) -> None:
 @app.command()
 def demo(
     ui: Annotated[
-        bool, typer.Option("--ui", help="Serve the Dagster UI on the same data instead.")
+        bool, typer.Option("--ui", help="Serve the Dagster UI on an example installation instead.")
     ] = False,
 ) -> None:
     """Play the whole story on a throwaway PostgreSQL, and clean up."""
     from retention_assets.demo.story import play, throwaway_installation
-    from retention_assets.demo.ui import dagster_ui
+    from retention_assets.demo.visit import tour, visited_installation
 
     print("Starting a throwaway PostgreSQL and generating rows...", flush=True)
-    with throwaway_installation() as installation:
-        if not ui:
+    if not ui:
+        with throwaway_installation() as installation:
             play(installation, lambda text: print(text, flush=True))
-            return
-        with (
-            suppress(KeyboardInterrupt),
-            dagster_ui(installation.postgres, installation.file) as served,
-        ):
-            print(f"The Dagster UI is at {served.url}/asset-groups")
-            print(f"In another terminal, try: {sys.argv[0]} status --config {installation.file}")
-            print("Ctrl-C stops it and removes everything.", flush=True)
-            threading.Event().wait()
+        return
+    with suppress(KeyboardInterrupt), visited_installation() as (installation, served):
+        print(tour(installation, served, sys.argv[0]), flush=True)
+        threading.Event().wait()
 
 
 app.command()(init.init)

@@ -56,12 +56,14 @@ class Installation:
 
 
 @contextmanager
-def throwaway_installation() -> Iterator[Installation]:
+def throwaway_installation(
+    past_days: int = DAYS, rows_a_day: int = _ROWS_A_DAY, keep_days: int = 0
+) -> Iterator[Installation]:
     """The first day has the stuck rows. The user's own Dagster instance is not touched."""
     os.environ.pop("DAGSTER_HOME", None)
     os.environ["DAGSTER_DISABLE_TELEMETRY"] = "true"
     today = day_of(datetime.now(UTC), ZONE)
-    days = [today - ONE_DAY * back for back in range(DAYS, 0, -1)]
+    days = [today - ONE_DAY * back for back in range(past_days, 0, -1)]
     with (
         throwaway_postgres() as postgres,
         scratch_directory("demo") as folder,
@@ -70,20 +72,20 @@ def throwaway_installation() -> Iterator[Installation]:
         data.create_tables(connection)
         for day in days:
             stuck = STUCK_ROWS if day == days[0] else 0
-            data.add_integration_rows(connection, day, ZONE, _ROWS_A_DAY, stuck)
-            data.add_audit_events(connection, day, ZONE, _ROWS_A_DAY // 5)
+            data.add_integration_rows(connection, day, ZONE, rows_a_day, stuck)
+            data.add_audit_events(connection, day, ZONE, rows_a_day // 5)
         _todays_traffic(postgres.url)
         file = folder / "retention.yaml"
         settings = {
             "timezone": ZONE,
             "start_date": days[0],
             "database": {"url": postgres.url},
-            "purge": {"enabled": True, "keep_days": 0, "audit_sql": data.AUDIT_SQL},
+            "purge": {"enabled": True, "keep_days": keep_days, "audit_sql": data.AUDIT_SQL},
             # The days are for the visitor to materialize.
             "schedule": {"enabled": False},
             "sources": data.SOURCES,
         }
-        file.write_text(yaml.safe_dump(settings))
+        file.write_text(yaml.safe_dump(settings, sort_keys=False))
         config = load_config(file)
         with Services(config) as services:
             set_up(services)

@@ -86,7 +86,8 @@ def dagster_ui(postgres: ThrowawayPostgres, config_file: Path) -> Iterator[Dagst
 
         module = "retention_assets.definitions"
         with (
-            server("code", "dagster", "api", "grpc", "--module-name", module, port=code_port),
+            # Unlike `dagster api grpc`, this server reads the file again when the UI reloads it.
+            server("code", "dagster", "code-server", "start", "-m", module, port=code_port),
             server("daemon", "dagster._daemon", "run"),
             server("webserver", "dagster_webserver", port=web_port),
         ):
