@@ -1,6 +1,7 @@
-"""Backfills, launched through GraphQL and driven by the daemon's own code, without its pauses."""
+"""Backfills and automatic retries, driven by the daemon's own code without its pauses."""
 
 import logging
+from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
@@ -11,6 +12,9 @@ from dagster._core.test_utils import (
     create_test_daemon_workspace_context,
 )
 from dagster._core.types.loadable_target_origin import LoadableTargetOrigin
+from dagster._daemon.auto_run_reexecution.auto_run_reexecution import (
+    consume_new_runs_for_automatic_reexecution,
+)
 from dagster._daemon.backfill import execute_backfill_iteration
 from dagster_graphql.test.utils import execute_dagster_graphql
 
@@ -21,17 +25,23 @@ LAUNCH = """mutation($what: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $what) {
     ... on LaunchBackfillSuccess { backfillId } ... on PythonError { message } } }"""
 IN_TURN = {
+    "run_retries": {"enabled": True, "max_retries": 0},
     "run_launcher": {
         "module": "dagster._core.launcher.sync_in_memory_run_launcher",
         "class": "SyncInMemoryRunLauncher",
     },
-    "run_coordinator": {"module": "dagster._core.run_coordinator", "class": "DefaultRunCoordinator"},
+    "run_coordinator": {
+        "module": "dagster._core.run_coordinator",
+        "class": "DefaultRunCoordinator",
+    },
 }
 DEFINITIONS = """
 from dagster import Definitions, in_process_executor
 from retention_assets import build_definitions
 defs = Definitions.merge(build_definitions({file!r}), Definitions(executor=in_process_executor))
 """
+RUN = """mutation($what: ExecutionParams!) { launchRun(executionParams: $what) { __typename } }"""
+PLACE = {"repositoryLocationName": "here", "repositoryName": "__repository__"}
 DAYS = [DAY1, DAY2, DAY3]
 SUCCEEDED, FAILED = "COMPLETED_SUCCESS", "COMPLETED_FAILED"
 
@@ -42,23 +52,28 @@ def graph(site):
         yield Graph(site, instance)
 
 
+@contextmanager
+def workspace_of(site, graph):
+    module = site.file.with_name(f"definitions_{site.file.parent.name}.py")
+    module.write_text(DEFINITIONS.format(file=str(site.file)))
+    origin = LoadableTargetOrigin(python_file=str(module))
+    target = InProcessTestWorkspaceLoadTarget(
+        InProcessCodeLocationOrigin(origin, location_name="here")
+    )
+    with create_test_daemon_workspace_context(target, graph.instance) as workspace:
+        yield workspace
+
+
 @pytest.fixture
-def backfill(site, graph, tmp_path):
+def backfill(site, graph):
     def launch(days, job=None, between=lambda: None):
         """Of the days job, or of both assets as from the graph. Returns how it ended."""
-        module = tmp_path / f"definitions_{tmp_path.name}.py"
-        module.write_text(DEFINITIONS.format(file=str(site.file)))
-        origin = InProcessCodeLocationOrigin(
-            LoadableTargetOrigin(python_file=str(module)), location_name="here"
-        )
-        target = InProcessTestWorkspaceLoadTarget(origin)
-        with create_test_daemon_workspace_context(target, graph.instance) as workspace:
+        with workspace_of(site, graph) as workspace:
             context = workspace.create_request_context()
             what = {"partitionNames": [str(day) for day in days]}
             if job:
-                place = {"repositoryLocationName": "here", "repositoryName": "__repository__"}
                 name = f"{job}_partition_set"
-                what["selector"] = {"partitionSetName": name, "repositorySelector": place}
+                what["selector"] = {"partitionSetName": name, "repositorySelector": PLACE}
             else:
                 keys = context.asset_graph.materializable_asset_keys
                 what["assetSelection"] = [{"path": key.path} for key in keys]
@@ -128,5 +143,22 @@ def test_an_edit_keeps_its_day_online_for_the_whole_backfill(site, graph, backfi
     assert (site.ids(), graph.days("log/purge"), len(failed_runs(graph))) == ([1, 2], [], 1)
     assert graph.checks(names=["edited_rows"]) == ["FAILED"]
     assert graph.shown("log/purge")["not_purged"] == "edited"
-    assert backfill([DAY1]) == SUCCEEDED
+
+
+def test_an_automatic_retry_leaves_an_edited_day_online(site, graph):
+    site.configure(start_date=DAY3).install_log(rows=2, days=[DAY3]).archive()
+    site.sql("update log set note = 'edited' where id = 1")
+    what = {
+        "selector": PLACE | {"jobName": "retention_catch_up"},
+        "executionMetadata": {"tags": [{"key": "dagster/max_retries", "value": "1"}]},
+    }
+    with workspace_of(site, graph) as workspace:
+        execute_dagster_graphql(workspace.create_request_context(), RUN, {"what": what})
+        failed = graph.instance.get_run_records()
+        list(consume_new_runs_for_automatic_reexecution(workspace, failed, logging.getLogger()))
+
+    retry, first = graph.instance.get_runs()
+    assert (first.is_failure, retry.is_success, retry.parent_run_id) == (True, True, first.run_id)
+    assert (site.ids(), graph.shown("log/purge", DAY3)["not_purged"]) == ([1, 2], "edited")
+    assert graph.catch_up().success
     assert site.ids() == []

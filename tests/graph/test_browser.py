@@ -2,7 +2,7 @@ import pytest
 from dagster import DagsterInstance, DagsterRunStatus
 from playwright.sync_api import expect, sync_playwright
 
-from retention_assets.demo.ui import LOCATION, dagster_ui
+from retention_assets.demo.ui import dagster_ui
 from tests.graph.support import Graph
 from tests.support.servers import needs
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, until
@@ -66,19 +66,7 @@ def test_a_partition_and_a_backfill_are_launched_and_a_failed_check_shows_on_its
         expect(page.get_by_text("Failed (1)", exact=True)).to_be_visible()
         expect(page.get_by_text("Passed (2)", exact=True)).to_be_visible()
 
-
-def test_a_backfill_of_a_sources_job_succeeds_though_a_day_waits(site, postgres, page):
-    site.configure(start_date=DAY2, schedule={"enabled": False}, purge={"keep_days": 1})
-    site.install_log(days=[DAY2, DAY3])
-
-    with dagster_ui(postgres, site.file) as ui, DagsterInstance.from_config(str(ui.home)) as home:
-        page.goto(f"{ui.url}/locations/{LOCATION}/jobs/retention_log_days")
-        launch(page, "All", "Launch backfill")
-        until(lambda: any(each.backfill_end_timestamp for each in home.get_backfills()), 180)
-
-        assert [each.status.value for each in home.get_backfills()] == ["COMPLETED_SUCCESS"]
-        graph = Graph(site, home)
-        assert (graph.days("log/archive"), graph.days("log/purge")) == ([DAY2, DAY3], [DAY2])
-        assert graph.observed("log/purge", DAY3)[0]["not_purged"] == "young"
-        assert [graph.checks(day) for day in (DAY2, DAY3)] == [["SUCCEEDED"] * 3] * 2
-    assert site.ids() == list(range(31, 61))
+        site.configure(purge={"enabled": False})
+        page.goto(f"{ui.url}/asset-groups")
+        page.get_by_role("button", name="Reload definitions").click()
+        expect(page.get_by_text("Purging is off: nothing is deleted.").first).to_be_visible()

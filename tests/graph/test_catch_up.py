@@ -83,7 +83,7 @@ def test_one_pending_row_keeps_its_month_online_in_every_source(site, graph):
     assert "1 pending row" in graph.faults(result)[0].message
     assert graph.observed("audit/purge", last)[0]["not_purged"] == "month"
     assert len(site.ids("tb_audit_event")) == len(site.ids("tb_integration_log")) == 10
-    site.sql("update tb_integration_log set result = 'success'")
+    site.sql("update tb_integration_log set result = 'success' where result = 'pending'")
     assert graph.catch_up(last=str(last)).success
     assert graph.days("audit/purge") == graph.days("integration/purge") == days
     assert site.ids("tb_audit_event") == site.ids("tb_integration_log") == []

@@ -47,7 +47,7 @@ def test_the_daemon_delivers_a_failed_check_once_to_each_channel(site, postgres,
     assert len(site.ids()) == 30
 
 
-def test_a_typo_in_the_file_alerts_with_its_line_and_is_closed_once_mended(site, postgres, hook):
+def test_a_typo_in_the_file_and_an_edited_row_reach_the_webhook(site, postgres, hook):
     def launch_and_wait():
         before, deadline = len(hook.taken), time.monotonic() + 120
         client.submit_job_execution("retention_catch_up")
@@ -55,7 +55,8 @@ def test_a_typo_in_the_file_alerts_with_its_line_and_is_closed_once_mended(site,
             time.sleep(0.1)
 
     alerts = {"webhook_url": hook.url, "interval": "1s"}
-    site.configure(alerts=alerts, schedule={"enabled": False}).install_log(rows=1)
+    site.configure(alerts=alerts, schedule={"enabled": False}, purge={"keep_days": 5})
+    site.install_log(rows=1)
     sound = site.file.read_text()
     with dagster_ui(postgres, site.file) as ui:
         client = DagsterGraphQLClient(LOOPBACK, int(ui.url.rpartition(":")[2]))
@@ -63,9 +64,14 @@ def test_a_typo_in_the_file_alerts_with_its_line_and_is_closed_once_mended(site,
         launch_and_wait()
         site.file.write_text(sound)
         launch_and_wait()
+        site.sql("update log set note = 'edited'")
+        site.configure(purge={"keep_days": 0})
+        launch_and_wait()
 
-    alert, closing = hook.taken
+    alert, closing, edit = hook.taken
     assert alert["kind"] == "run_failed"
     assert "line 2: timezon: unknown key. Did you mean `timezone`?" in alert["detail"]
     assert "memory" not in alert["text"]
     assert (closing["kind"], closing["resolves"]) == ("resolved", alert["id"])
+    assert (edit["kind"], edit["check"], edit["day"]) == ("check_failed", "edited_rows", str(DAY1))
+    assert (edit["found"], site.ids()) == ("1 edited record", [1])
