@@ -30,19 +30,23 @@ from retention_assets.postgres.records.rows import (
 from retention_assets.postgres.records.snapshot import VALUE_SETTINGS
 from retention_assets.postgres.records.spans import Bound, sort_keys
 
-# One row for the final rows of each table or partition, and one for its pending rows. In the WITH
-# query {rows}, `rel`, `place` and `writer` are each row's tableoid, ctid and xmin. A partition has
-# its own columns in the catalog, which can be altered while it is detached.
+# One row for each table or partition. In the WITH query {rows}, `rel`, `place` and `writer` are
+# each row's tableoid, ctid and xmin. A partition has its own columns in the catalog, which can be
+# altered while it is detached. A log's rows mostly come in ctid order, so the sort costs one pass.
+# Sorting pending rows apart from final ones would spoil that order.
 _VERSIONS_OF_TABLE = """
-select {position} as position, final, rel::int8, count(*) as rows, {fingerprint} as fingerprint,
+select {position} as position, rel::int8, {fingerprint} as fingerprint,
        concat_ws(' ', rel, pg_relation_filenode(rel),
            (select array_agg(xmin order by attnum) from pg_attribute
             where attrelid = rel and attnum > 0),
-           (select array_agg(xmin order by adnum) from pg_attrdef where adrelid = rel),
-           encode(sha256(array_send(array_agg(place)) || array_send(array_agg(writer))), 'hex')
-       ) as digest
-from (select final, rel, place, writer from {rows} order by final, rel, place) versions
-group by final, versions.rel"""
+           (select array_agg(xmin order by adnum) from pg_attrdef where adrelid = rel)) as layout,
+       {final} as final, {pending} as pending
+from (select final, rel, place, writer from {rows} order by rel, place) versions
+group by versions.rel"""
+
+_COUNT_AND_DIGEST = """json_build_array(count(*) filter (where {which}), encode(sha256(
+    array_send(array_agg(place) filter (where {which})) ||
+    array_send(array_agg(writer) filter (where {which}))), 'hex'))"""
 
 # `filled` is the size of the lines so far. No line beyond the limit is joined to the others, so the
 # server builds no value much larger than a block, or than one line.
@@ -180,20 +184,25 @@ class RowReader:
     def parse(self, value: bytes | None) -> Versions:
         groups = json.loads(value or b"[]")
 
-        def digest(final: bool) -> str:
-            own = sorted((g["position"], g["digest"]) for g in groups if g["final"] == final)
+        def digest(kind: str) -> str:
+            own = sorted(
+                (g["position"], f"{g['layout']} {g[kind][1]}") for g in groups if g[kind][0]
+            )
             return sha256(json.dumps([self._definition, own]).encode())
 
-        def counts(final: bool) -> tuple[int, ...]:
+        def counts(kind: str) -> tuple[int, ...]:
             return tuple(
-                sum(g["rows"] for g in groups if (g["position"], g["final"]) == (position, final))
+                sum(g[kind][0] for g in groups if g["position"] == position)
                 for position in range(len(self._source.tables))
             )
 
-        fingerprint = sum(group["fingerprint"] for group in groups)
-        partitions = {group["rel"]: group["rows"] for group in groups if group["final"]}
         return Versions(
-            digest(True), digest(False), counts(True), counts(False), fingerprint, partitions
+            digest("final"),
+            digest("pending"),
+            counts("final"),
+            counts("pending"),
+            fingerprint=sum(g["fingerprint"] for g in groups),
+            final_by_partition={g["rel"]: g["final"][0] for g in groups if g["final"][0]},
         )
 
     def _versions_sql(self, fingerprint: Composable) -> Composable:
@@ -203,6 +212,8 @@ class RowReader:
                 position=table.position,
                 rows=rows_of(table),
                 fingerprint=fingerprint,
+                final=compose(_COUNT_AND_DIGEST, which=SQL("final")),
+                pending=compose(_COUNT_AND_DIGEST, which=SQL("not final")),
             )
             for table in self._source.tables
         )
