@@ -1,7 +1,7 @@
 """Shows which online rows give a stored block's lines."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
@@ -11,7 +11,7 @@ from psycopg.sql import Composable
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Extent, extents_of, sha256
-from retention_assets.postgres.compose import all_of, compose, joined
+from retention_assets.postgres.compose import all_of, compose
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.snapshot import Snapshot, warm_heaps
 from retention_assets.postgres.records.spans import Span
@@ -140,15 +140,12 @@ def prove_found(day: LeasedDay, transaction: Transaction, found: dict[int, Ctid]
     return ProvenRows(condition, day.rows.versions(transaction, condition), LineSet.of(found))
 
 
-def at_ctids(source: Source, days: Iterable[date], ctids: list[Ctid]) -> Composable:
+def at_ctids(source: Source, days: Collection[date], ctids: list[Ctid]) -> Composable:
     """The days only prune partitions. Otherwise they would tempt the planner to read them whole."""
     condition = compose(
         _AT_CTIDS, oids=[oid for oid, _ in ctids], ctids=[place for _, place in ctids]
     )
-    if len(source.root.partition_oids) == 1:
-        return condition
-    within = joined(map(source.of_day, days), " or ")
-    return compose("({within}) and {condition}", within=within, condition=condition)
+    return all_of([source.of_days(days), condition]) if source.root.partitioned else condition
 
 
 def _render_final_rows(

@@ -12,6 +12,7 @@ from datetime import date
 from retention_assets.format.lines import LineSet
 from retention_assets.ledger.purges import purged_lines
 from retention_assets.postgres.compose import compose
+from retention_assets.postgres.partitions import lock_partitions
 from retention_assets.postgres.records.referrals import Record, Referral, find_referrals
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.proof.blocks import StoredBlock
@@ -45,11 +46,13 @@ def plan_purge(days: Sequence[Verified]) -> Plan:
     """Of what is still to be purged. The days are of one source."""
     if not (looks_for_referrals(days[0]) and any(each.blocks for each in days)):
         return Plan({each.day.date: list(range(len(each.blocks))) for each in days})
-    day = days[0].day
+    day, dates = days[0].day, [each.day.date for each in days]
+    source, references = day.inspection.source, day.inspection.references
     with day.snapshot() as snapshot:
+        lock_partitions(snapshot.transaction, source, dates)
+        among = day.whole(snapshot).condition(day.source) if len(days) == 1 else None
         with snapshot.worker() as transaction:
-            dates = [each.day.date for each in days]
-            referrals = find_referrals(transaction, day.source, day.inspection.references, dates)
+            referrals = find_referrals(transaction, source, references, dates, among)
         return _plan(snapshot, days, referrals)
 
 

@@ -15,7 +15,7 @@ from retention_assets.retries import retrying
 from retention_assets.run.day import Steps, note_failure, work_on_day
 from retention_assets.run.outcomes import Archived, Failed, Outcome, Purged, failure
 from retention_assets.run.services import Services
-from retention_assets.run.waiting import held, paused, planned_wait
+from retention_assets.run.waiting import held, paused, planned_wait, reason_to_wait
 
 
 def referring_first(services: Services, sources: Iterable[str]) -> list[str]:
@@ -85,7 +85,9 @@ def _purge_freed(
             if not (isinstance(outcome, Archived) and outcome.reused):
                 yield outcome
     try:
-        if days:
+        # A day that has a new revision waits for earlier days like any other.
+        entries = retried(services.ledger(source).entries) if days else {}
+        if days := [day for day in days if not reason_to_wait(services, entries[day])]:
             yield from retried(_purge_together, services, source, days, may_archive)
     except RetentionError as error:
         yield note_failure(services.ledger(source), days[0], "purge", error)
@@ -127,11 +129,7 @@ def _purge_together(
         deleted = services.purgers[source].purge_together(verified) if verified else []
         entries = [each.day.entry() for each in verified]
     if isinstance(deleted, str):
-        stopped = (
-            map(paused, entries)
-            if deleted == "paused"
-            else map(held, [e for e in entries if e.hold])
-        )
-        return [*outcomes, *stopped]
+        why = paused if deleted == "paused" else held
+        return outcomes + [why(entry) for entry in entries if why is paused or entry.hold]
     seconds = time.monotonic() - began
     return outcomes + [Purged.of(*each, seconds) for each in zip(entries, deleted, strict=True)]

@@ -324,3 +324,38 @@ def test_the_printed_roles_see_the_columns_that_refer_and_no_others(tables):
     site.sql(f"grant select (about) on app.note to {roles.archiver}")
     assert referred(tables.run()) == {DAY1: {"note_about of note": 1}}
     assert site.ids() == [13, *LATER]
+
+
+def test_a_cycle_across_days_takes_its_children_from_each_day_s_partition(tables):
+    site = tables.site
+    tables.create("""
+        create table log (id int, at timestamptz, primary key (id, at)) partition by range (at);
+        create table part (log_id int, at timestamptz, other int, other_at timestamptz,
+            foreign key (other, other_at) references log on delete cascade) partition by range (at);
+        create table log_1 partition of log for values from (minvalue) to ($end);
+        create table part_1 partition of part for values from (minvalue) to ($end);
+        create table log_2 partition of log default;
+        create table part_2 partition of part default;
+        insert into log values (1, $noon), (2, $end);
+        insert into part values (1, $noon, 2, $end), (2, $end, 1, $noon)""")
+    tables.configure(children={"parts": child("part", {"log_id": "id", "at": "at"})})
+    assert referred(site.run()) == {}
+    assert site.texts() == site.texts("part") == []
+
+
+def test_a_backlog_with_no_time_index_is_not_scanned_for_each_day(site):
+    def scans(name, days):
+        site.sql(f"""
+            create table {name} (id int primary key, at timestamptz, cause int references {name});
+            create index on {name} (cause);
+            insert into {name} select n, '{at(DAY3)}'::timestamptz - n / 4 * interval '1 day',
+                                      case n % 4 when 1 then n - 1 end
+            from generate_series(0, {days} * 4 - 1) n""")
+        site.configure(start_date=DAY3 - timedelta(days - 1))
+        site.install(**{name: {"table": name, "time_column": "at"}})
+        assert referred(site.run()) == {}
+        counters = f"select n_tup_del, seq_scan from pg_stat_user_tables where relname = '{name}'"
+        until(lambda: site.sql(counters)[0][0] == days * 4)
+        return site.sql(counters)[0][1]
+
+    assert scans("long", 12) < scans("short", 2) + 5

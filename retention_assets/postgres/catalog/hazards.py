@@ -133,7 +133,10 @@ def _of_reference(source: Source, reference: Reference) -> Iterator[Hazard]:
 
 def _of_cascades(transaction: Transaction, inspection: Inspection) -> Iterator[Hazard]:
     source = inspection.source
-    leaving = [r for r in inspection.references if r.key.cascades and not r.archived_by]
+    archived = inspection.archived_oids
+    leaving = [
+        r for r in inspection.references if r.key.cascades and r.key.referrer not in archived
+    ]
     if not leaving:
         return
     problems = (
@@ -142,7 +145,9 @@ def _of_cascades(transaction: Transaction, inspection: Inspection) -> Iterator[H
         for each in leaving
     )
     fix = "Drop ON DELETE CASCADE."
-    if not any(each.referrer.unsupported for each in leaving):
+    if any(each.archived_by for each in leaving):
+        fix = "Only some of its partitions are. Name the whole partitioned table in their place."
+    elif not any(each.referrer.unsupported for each in leaving):
         fix = (
             f"To archive those rows too, give sources.{source.name} this line in place of any "
             f"`children` that it has: {_children_line(transaction, inspection)}"

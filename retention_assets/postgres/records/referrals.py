@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from psycopg.sql import SQL, Composable, Identifier
 
-from retention_assets.days import day_end, day_start, stretches
+from retention_assets.days import day_start
 from retention_assets.postgres.catalog.references import Reference
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import Transaction
@@ -53,17 +53,18 @@ def find_referrals(
     source: Source,
     references: Sequence[Reference],
     days: Collection[date],
+    among: Composable | None = None,
 ) -> list[Referral]:
     """Run it under BLOCK_SETTINGS, so that each table is either probed by an index or read once.
 
-    What a record's rows say of each other is left out.
+    `among` is a quicker way to those days' rows. References within one record are left out.
     """
     usable = [each for each in references if each.keeps and each.readable]
     if not usable or not days:
         return []
     ordered = sorted(days)
-    selects = (_select(each, position) for position, each in enumerate(usable))
-    queries = with_queries(list(_rows(source, usable, ordered)))
+    selects = (_select(source, each, position, days) for position, each in enumerate(usable))
+    queries = with_queries(list(_rows(source, usable, ordered, among or source.of_days(days))))
     (result,) = transaction.raw(joined([queries, joined(selects, "\nunion all")], "\n"))
 
     def record(row: int, column: int) -> Record | None:
@@ -80,12 +81,10 @@ def find_referrals(
 
 
 def _rows(
-    source: Source, references: Sequence[Reference], days: list[date]
+    source: Source, references: Sequence[Reference], days: list[date], among: Composable
 ) -> Iterator[tuple[Composable, Composable]]:
     """A WITH query for each table. PostgreSQL runs only those that are used."""
     time, zone = source.time, source.timezone
-    ranges = (time.within(day_start(a, zone), day_end(b, zone)) for a, b in stretches(days))
-    within = compose("({ranges})", ranges=joined(ranges, " or "))
     for table in source.tables:
         names = {name for child in source.children(table) for name in child.schema.join.values()}
         names.update(n for r in references if r.table is table for n in r.key.join.values())
@@ -99,28 +98,32 @@ def _rows(
                 day=time.bucket([time.text(day_start(day, zone)) for day in days]),
                 columns=columns,
                 table=table.sql,
-                condition=all_of([within, source.scope, source.final]),
+                condition=all_of([among, source.final]),
             )
         else:
             parent = source.tables[table.parent]
-            join = all_of(
+            joins = [
                 table.equal(own, Identifier("c", own), compose("p.{a}", a=_alias(parent, theirs)))
                 for own, theirs in table.schema.join.items()
-            )
+            ]
+            if column := source.time_column_of(table):  # so that other partitions are not locked
+                joins.append(source.within_days(days, Identifier("c", column)))
             query = compose(
                 _CHILD,
                 parent=rows_of(parent),
                 columns=columns,
                 table=table.sql,
-                join=join,
+                join=all_of(joins),
                 tail=_probe(not table.indexed.isdisjoint(table.schema.join)),
             )
         yield rows_of(table), query
 
 
-def _select(reference: Reference, position: int) -> Composable:
+def _select(
+    source: Source, reference: Reference, position: int, days: Collection[date]
+) -> Composable:
     key, referrer = reference.key, reference.referrer
-    refers = all_of(
+    refers: list[Composable] = [
         compose(
             "t.{theirs} {equals} r.{own}",
             theirs=_alias(reference.table, theirs),
@@ -128,6 +131,12 @@ def _select(reference: Reference, position: int) -> Composable:
             own=Identifier(own),
         )
         for own, theirs in key.join.items()
+    ]
+    time = source.time_column_of(reference.table)
+    refers += (
+        source.within_days(days, Identifier("r", own))
+        for own, theirs in key.join.items()
+        if theirs == time
     )
     partitions = list(reference.partitions)
     # A foreign key does not bind the tables that inherit from its own.
@@ -138,7 +147,7 @@ def _select(reference: Reference, position: int) -> Composable:
         referred=rows_of(reference.table),
         among=compose("t.rel = any({oids}::oid[])" if partitions else "true", oids=partitions),
         referrer=joined([only, referrer.sql], " "),
-        refers=refers,
+        refers=all_of(refers),
         tail=_probe(not referrer.searchable.isdisjoint(key.join)),
         own=reference.own and rows_of(reference.own),
     )
