@@ -7,10 +7,11 @@ from functools import partial
 
 from psycopg.sql import SQL, Identifier
 
-from retention_assets.errors import Damage
-from retention_assets.format.comparison import Excerpt
+from retention_assets.errors import Damage, ObjectCold
+from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.first_format import find_blocks_online
 from retention_assets.format.history import Past, Succession, pasts_of, succeed
+from retention_assets.format.keys import stamp_of
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Earlier, Revision
 from retention_assets.format.records import fields_of
@@ -83,10 +84,11 @@ def compare_with(
 ) -> Succession:
     pasts, old = _pasts(day, predecessor, restored), predecessor.revision
     unlisted = old.manifest.schema_version == 1 and restored.unlisted_after >= old.key.revision
+    since = stamp_of(max(filter(None, [old.manifest.snapshot_at, restored.latest])))
     while True:
         try:
             known = find_blocks_online(pasts, new) if unlisted else pasts
-            found = succeed(known, new, partial(_moved_to_other_days, day, predecessor))
+            found = succeed(known, new, partial(_moved_to_other_days, day, since))
             return _without_effects_of_settings(found, old.manifest, new.definition)
         except Damage as damage:
             damaged = [past for past in pasts if past.name in damage.key]
@@ -117,27 +119,22 @@ def _pasts(day: LeasedDay, predecessor: Predecessor, restored: Restored) -> list
     return pasts
 
 
-def _moved_to_other_days(day: LeasedDay, predecessor: Predecessor, gone: Excerpt) -> LineSet:
-    """The lines whose key has turned up in another day: their rows' time was changed."""
-    if not day.source.root.schema.key:
+def _moved_to_other_days(day: LeasedDay, since: str, gone: Excerpt) -> LineSet:
+    """The lines whose key has turned up in another day, since they were last known to be here.
+
+    A run takes earlier days first, so it may have purged a row that moved there a moment ago.
+    """
+    key = day.source.root.schema.key
+    if not key or key != gone.definition.tables[0].key:
         return NO_LINES
-    moved = _online_in_other_days(day, gone)
-    if gone.definition is predecessor.revision.manifest:
-        never_purged = gone.only(gone.lines - moved - predecessor.purged)
-        moved |= _archived_since_in_earlier_days(day, predecessor.revision, never_purged)
-    return moved
-
-
-def _archived_since_in_earlier_days(day: LeasedDay, since: Revision, gone: Excerpt) -> LineSet:
-    """A run takes earlier days first. It may have purged a row that moved there, a moment ago."""
-    left = gone
-    for entry in day.ledger.entries().values() if gone.lines else ():
-        if entry.archive_date < day.date and entry.key and entry.key.stamp > since.key.stamp:
-            for key in day.archive.revisions(entry.archive_date):
-                if left.lines and key.stamp > since.key.stamp:
-                    with suppress(Damage):  # then the line stays, as a vanished one
-                        other = day.archive.excerpt(day.archive.load(key))
-                        if other.definition.tables[0].key == gone.definition.tables[0].key != ():
+    left = gone.only(gone.lines - _online_in_other_days(day, gone))
+    for entry in day.ledger.entries().values() if left.lines else ():
+        if entry.archive_date < day.date and entry.key and entry.key.stamp > since:
+            for revision in day.archive.revisions(entry.archive_date):
+                if left.lines and revision.stamp > since:
+                    with suppress(Damage, ObjectCold):  # the line then stays, as a vanished one
+                        other = day.archive.excerpt(day.archive.load(revision))
+                        if other.definition.tables[0].key == key:
                             left = left.only(compare(left, other).gone)
     return gone.lines - left.lines
 

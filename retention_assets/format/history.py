@@ -5,7 +5,7 @@ under `earlier`. A writer decides that list once, in `succeed`. Readers only con
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
@@ -46,9 +46,19 @@ def succeed(
     `moved` picks out those that are still online, in another day. A purged line stays for good.
     A vanished or doubtful line stays too, unless the very same record is in the new revision.
     """
-    vanished = {past.name: past.vanished for past in pasts}
-    changes, finished = [], 0
-    for past in reversed(pasts):
+    left = list(reversed(pasts))
+    # The very same record is found first, so that it cannot pass for an edit of another.
+    if sum(bool(past.online) for past in left) > 1 or any(p.doubtful or p.vanished for p in left):
+        for n, past in enumerate(left):
+            same, new = _find_twins(past, past.online, new)
+            left[n] = replace(past, online=past.online - same)
+        for n, past in enumerate(left):
+            same, new = _find_twins(past, past.doubtful | past.vanished, new)
+            left[n] = replace(past, purged=past.purged - same, vanished=past.vanished - same)
+
+    earlier, changes, finished = [], [], 0
+    for past in left:
+        gone = NO_LINES
         if past.online:
             old = past.excerpt()
             found = compare(old.only(past.online), new)
@@ -57,21 +67,20 @@ def succeed(
             edited, gone = found.edited | (elsewhere & final), found.gone - elsewhere
             if edited or gone:
                 changes.append(Change(name=past.name, edited=edited, vanished=gone))
-            vanished[past.name] |= gone
             finished += len(found.reworked)
             new = new.only(found.added)
-
-    earlier = []
-    for past in reversed(pasts):
-        back = NO_LINES
-        if new.lines and (unsure := past.doubtful | past.vanished):
-            found = compare(past.excerpt().only(unsure), new, by_key=False)
-            back, new = found.same, new.only(found.added)
-        purged, gone = past.purged - back, vanished[past.name] - back
-        if purged or gone:
+        if past.purged or past.vanished or gone:
             facts = {"name": past.name, "manifest_sha256": past.manifest_sha256}
-            earlier.append(Earlier(**facts, purged=purged, vanished=gone))
+            earlier.append(Earlier(**facts, purged=past.purged, vanished=past.vanished | gone))
     return Succession(tuple(reversed(earlier)), tuple(reversed(changes)), len(new.lines), finished)
+
+
+def _find_twins(past: Past, lines: LineSet, new: Excerpt) -> tuple[LineSet, Excerpt]:
+    """Those of the lines whose very record is among the new ones, and the other new ones."""
+    if not (lines and new.lines):
+        return NO_LINES, new
+    found = compare(past.excerpt().only(lines), new, by_key=False)
+    return found.same, new.only(found.added)
 
 
 def pasts_of(earlier: Iterable[Earlier], excerpt_of: Callable[[Earlier], Excerpt]) -> list[Past]:

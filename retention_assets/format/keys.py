@@ -23,6 +23,10 @@ def day_prefix(prefix: str, source: str, instance_id: str, day: date) -> str:
     return f"{source_prefix(prefix, source, instance_id)}date={day}/"
 
 
+def stamp_of(instant: datetime) -> str:
+    return f"{instant.astimezone(UTC):%Y%m%dT%H%M%S%f}"
+
+
 @dataclass(frozen=True, order=True)
 class RevisionKey:
     """Sorts as the names do: by day, by revision, then by the database's clock at the snapshot."""
@@ -53,7 +57,7 @@ class RevisionKey:
     @classmethod
     def new(cls, folder: str, day: date, revision: int, snapshot_at: datetime) -> "RevisionKey":
         """Unique to one attempt, because some stores would let a second writer overwrite."""
-        stamp = f"{snapshot_at.astimezone(UTC):%Y%m%dT%H%M%S%f}"
+        stamp = stamp_of(snapshot_at)
         name = f"r{revision:06d}-{stamp}Z-{secrets.token_hex(4)}"
         return cls(day, revision, stamp, folder + name + _MANIFEST)
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 
 from psycopg.sql import Composable
 
@@ -18,7 +18,7 @@ select {source}, {instance}, {day}, {records}, coalesce(max(revision), 0), {name
 from {ledger}.tb_log_archive_run where {mine} and archive_date = {day}"""
 
 _RESTORED = """
-select revision_name, lines, after_revision
+select revision_name, lines, after_revision, created_at
 from {ledger}.tb_log_archive_restore where {mine} and archive_date = {day}"""
 
 
@@ -40,15 +40,18 @@ class Restored:
     """By the name of their revision."""
     unlisted_after: int
     """The last revision after which release 0.2.0 restored records, without saying which."""
+    latest: datetime | None
 
 
 def restored(ledger: Ledger, transaction: Transaction, day: date) -> Restored:
     """As of the transaction's snapshot, so that it agrees with the rows that the snapshot sees."""
     lines: defaultdict[str, list[LineSet]] = defaultdict(list)
     unlisted_after = 0
-    for row in transaction.rows(ledger.sql(_RESTORED, day=day)):
+    rows = transaction.rows(ledger.sql(_RESTORED, day=day))
+    for row in rows:
         if row.revision_name:
             lines[row.revision_name].append(lines_from(row.lines))
         else:
             unlisted_after = max(unlisted_after, row.after_revision)
-    return Restored({name: LineSet.union(sets) for name, sets in lines.items()}, unlisted_after)
+    by_name = {name: LineSet.union(sets) for name, sets in lines.items()}
+    return Restored(by_name, unlisted_after, max((row.created_at for row in rows), default=None))
