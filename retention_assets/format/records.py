@@ -76,19 +76,26 @@ class CommonColumns:
 
     def content_of(self, line: bytes) -> bytes:
         """Equal for two lines if, and only if, their records agree in the common columns."""
-        return line if self.same_layout else self._content(fields_of(line), "").encode()
+        return line if self.same_layout else self.content(fields_of(line), "").encode()
 
-    def _content(self, row: dict[str, Any], path: str) -> str:
-        exact = row.get(EXACT_FIELD, {})
-        values = [
-            _as_number_or_text(row[name]) if retyped else (row[name], exact.get(name))
-            for name, retyped in self._columns[path].items()
-        ]
+    def content(self, row: dict[str, Any], path: str) -> str:
         children = [
-            sorted(self._content(child, below) for child in row[field])
-            for field, below in self._children.get(path, ())
+            sorted(self.content(child, below) for child in row[field])
+            for field, below in self.children(path)
         ]
-        return repr([values, children])
+        return repr([list(self.values(row, path).values()), children])
+
+    def values(self, row: dict[str, Any], path: str) -> dict[str, object]:
+        """The row's own common columns, in a form that compares."""
+        exact = row.get(EXACT_FIELD, {})
+        return {
+            name: _as_number_or_text(row[name]) if retyped else (row[name], exact.get(name))
+            for name, retyped in self._columns[path].items()
+        }
+
+    def children(self, path: str) -> list[tuple[str, str]]:
+        """The field and the path of each child that both have."""
+        return self._children.get(path, [])
 
 
 def _layout(definition: Definition) -> list[object]:
