@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from retention_assets.cli import admin, doctor, init, query, restore, run, verify
+from retention_assets.cli import admin, diff, doctor, init, query, restore, run, verify
 from retention_assets.cli.options import ConfigFile
 from retention_assets.errors import RetentionError
 
@@ -76,6 +76,7 @@ app.command()(admin.status)
 app.command()(verify.verify)
 app.command()(restore.restore)
 app.command()(query.query)
+app.command()(diff.diff)
 app.add_typer(admin.hold, name="hold")
 
 

@@ -57,7 +57,9 @@ def changes_of(archive: SourceArchive, newest: Revision) -> Iterator[RecordChang
             in_format_1 = in_format_1 or archive.successions_in_format_1(new)
             changes = in_format_1[new.key.name].changes if new.key.name in in_format_1 else ()
         for change in changes:
-            yield from _records(archive, archive.load(archive.key_of(day, change.name)), new, change)
+            yield from _records(
+                archive, archive.load(archive.key_of(day, change.name)), new, change
+            )
         previous = RevisionKey.parse(manifest.previous_manifest_key)
         digest = manifest.previous_manifest_sha256
         new = archive.load(archive.key_of(day, previous.name), digest) if previous else None
@@ -136,7 +138,9 @@ class _Rows:
         columns = {}
         for name in (name for name in before if repr(before[name]) != repr(after[name])):
             alike = old.texts[name] == new.texts[name]  # such as SQL's NULL and JSON's null
-            columns[name] = (old.exact(name), new.exact(name)) if alike else (old.texts[name], new.texts[name])
+            columns[name] = (
+                (old.exact(name), new.exact(name)) if alike else (old.texts[name], new.texts[name])
+            )
         found = [RowChange(self._tables[path].label, self._key(old, path), "edited", columns)]
         for name, below in self.columns.children(path):
             olds, news = ([_Row(text) for text in parts(row.texts[name])] for row in (old, new))

@@ -54,3 +54,9 @@ def parts(text: str) -> list[str]:
         if depth == 1 and start:
             found.append(text[start : match.end()])
     return found
+
+
+def members(text: str) -> dict[str, str]:
+    """The text of each of an object's values, by its name."""
+    pieces = parts(text)
+    return dict(zip(map(json.loads, pieces[::2]), pieces[1::2], strict=True))

@@ -4,10 +4,9 @@ A value that was as deep as the server accepts is too deep once it stands in a r
 """
 
 import json
-from collections.abc import Iterator
 
 from retention_assets.format.schema import EXACT_FIELD, Definition, TableSchema
-from retention_assets.history.json_text import parts
+from retention_assets.history.json_text import members, parts
 
 DEEP_FIELD = "$deep"
 """Says, for each column that was taken out of a row, which of the values is its own, from 1."""
@@ -30,7 +29,7 @@ class DeepValues:
     def _row(self, text: str, definition: Definition, table: TableSchema) -> str:
         if not _may_be_deep(text):
             return text
-        fields, places = dict(_members(text)), {}
+        fields, places = members(text), {}
         exact = json.loads(fields.pop(EXACT_FIELD, "{}"))
         for column in table.columns:
             if column.form in ("json", "jsonb") and _may_be_deep(fields[column.name]):
@@ -47,11 +46,6 @@ class DeepValues:
 
 def _may_be_deep(text: str) -> bool:
     return text.count("[") + text.count("{") >= _DEEP
-
-
-def _members(text: str) -> Iterator[tuple[str, str]]:
-    pieces = parts(text)
-    return zip(map(json.loads, pieces[::2]), pieces[1::2], strict=True)
 
 
 def _dump(value: object) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from retention_assets import read_archive
 from retention_assets.admin.holds import release_hold
+from retention_assets.history.verify import verify
 from retention_assets.run.outcomes import Failed
 from retention_assets.run.restore import restore as restore_range
 from tests.support.site import DAY1, DAY3, at, only, until
@@ -110,3 +111,8 @@ def reseal(path, edit):
     edit(fields)
     canonical = json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
     path.write_text(json.dumps(fields | {"checksum": hashlib.sha256(canonical).hexdigest()}))
+
+
+def verified(services, source, first, last):
+    archive, ledger = services.archive(source), services.ledger(source)
+    return list(verify(archive, ledger, services.clock(), first, last))

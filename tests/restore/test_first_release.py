@@ -11,8 +11,7 @@ import yaml
 
 from retention_assets import read_archive
 from retention_assets.admin.setup import set_up
-from retention_assets.history.verify import verify
-from tests.restore.support import add_late_row, restore, run
+from tests.restore.support import add_late_row, restore, run, verified
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "archive-v1"
 FIRST, LAST = date(2025, 8, 17), date(2025, 8, 19)
@@ -28,7 +27,7 @@ def old(site):
 
 def assert_sound(site):
     with site.services() as services:
-        days = [day for source in ("log", "odd") for day in verify(services, source, FIRST, LAST)]
+        days = [day for source in ("log", "odd") for day in verified(services, source, FIRST, LAST)]
     assert [day.findings for day in days] == [()] * 6
     assert [len(day.revisions) for day in days] == [2, 1, 1, 1, 1, 1]
 
