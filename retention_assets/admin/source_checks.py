@@ -6,6 +6,7 @@ from functools import partial
 
 from psycopg.sql import SQL, Composable
 
+from retention_assets.admin.backlog import estimate_backlog
 from retention_assets.admin.findings import (
     Examination,
     Finding,
@@ -55,6 +56,9 @@ def examine_source(
     yield from (readable := run("archiver", checks.reading, "may read every row"))
     if readable[0].level == "ok":
         yield from run("rows", checks.rows, "none is without a day or a parent")
+    if readable[0].level == "ok" and has_ledger:
+        backlog = partial(estimate_backlog, services, inspection.source)
+        yield from run("backlog", backlog, "no day is waiting")
     if has_purger:
         purger = services.purgers[name]
         yield from run("purger", lambda: purger.require_may_delete(inspection), "may delete")
@@ -85,7 +89,7 @@ class _Checks:
                 with self.database.transaction("read") as transaction:
                     fix = read_relation(transaction, table.oid).create_index(columns)
                 cost = (
-                    "each block scans it" if table.position else "each day scans it several times"
+                    "each block scans it" if table.position else "each run scans it a few times"
                 )
                 yield advice(
                     f"{self.source.name}: indexes",

@@ -23,7 +23,8 @@ _SIMILAR = """
 select n.nspname || '.' || c.relname from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.relkind in ('r', 'p') and lower(c.relname) = lower({name}) limit 1"""
 
-# pg_partition_tree would keep a lock on every partition.
+# pg_partition_tree would keep a lock on every partition, and pg_relation_size takes one for a
+# moment. So among many partitions, one that VACUUM or ANALYZE has measured is left alone.
 _RELATION = """
 with recursive tree (oid) as (
     select {oid}::oid
@@ -40,7 +41,10 @@ select n.nspname, c.relname, c.relkind, t.partition_oids, t.leaves, t.has_foreig
 from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
     select array_agg(m.oid order by m.oid) as partition_oids,
            coalesce(array_agg(m.oid) filter (where m.relkind = 'r'), '{{}}') as leaves,
-           bool_or(m.relkind = 'f') as has_foreign, sum(pg_relation_size(m.oid))::int8 as bytes
+           bool_or(m.relkind = 'f') as has_foreign,
+           sum(case when m.reltuples >= 0 and (select count(*) from tree) > 16
+                    then m.relpages * current_setting('block_size')::int8
+                    else pg_relation_size(m.oid) end)::int8 as bytes
     from pg_class m
     where m.oid = any(array(select oid from tree))) t
 where c.oid = {oid}"""

@@ -22,8 +22,13 @@ select {position} as position, {day} as day,
 from {rows} {grouped}"""
 
 _STRAYS = """
-select count(*) as total, count(*) filter (where time::text ~* 'infinity|nan') as infinite
-from (select {time} as time from {table} where {stray} and {scope} limit {most}) s"""
+select count(*) filter (where time is null) as timeless,
+       count(*) filter (where infinite) as infinite,
+       count(*) filter (where not infinite and time < {first}) as early,
+       count(*) filter (where not infinite and time >= {first}) as distant
+from (select time, time::text ~* 'infinity|nan' as infinite from ({rows}) s) s"""
+
+_SOME = "(select {time} as time from {table} where ({stray}) and {scope} limit {most})"
 
 _ORPHANS = """
 select count(*) from (select {columns} from {child} limit {most}) c
@@ -128,23 +133,22 @@ class Strays:
 
 
 def count_strays(transaction: Transaction, source: Source, first_day: date, today: date) -> Strays:
-    time = source.time
-
-    def count(template: str, day: date) -> Any:
-        stray = compose(template, time=time.sql, day=time.at(day_start(day, source.timezone)))
-        parts = {"table": source.root.sql, "scope": source.scope, "most": STRAY_LIMIT}
-        return transaction.rows(compose(_STRAYS, time=time.sql, stray=stray, **parts))[0]
-
-    nullable = not source.root.schema.column(time.name).not_null
-    timeless = count("{time} is null", today).total if nullable else 0
-    early = count("{time} < {day}", first_day)
-    distant = count("{time} >= {day}", today + ONE_DAY * 367)
-    return Strays(
-        timeless,
-        infinite=early.infinite + distant.infinite,
-        early=early.total - early.infinite,
-        distant=distant.total - distant.infinite,
-    )
+    time, zone = source.time, source.timezone
+    first, far = (time.at(day_start(day, zone)) for day in (first_day, today + ONE_DAY * 367))
+    kinds = [
+        compose("{time} < {first}", time=time.sql, first=first),
+        compose("{time} >= {far}", time=time.sql, far=far),
+    ]
+    if not source.root.schema.column(time.name).not_null:
+        kinds.append(compose("{time} is null", time=time.sql))
+    parts = {"time": time.sql, "table": source.root.sql, "scope": source.scope}
+    if source.time_is_indexed:
+        each = (compose(_SOME, stray=kind, most=STRAY_LIMIT, **parts) for kind in kinds)
+        rows = joined(each, " union all ")
+    else:  # one scan for all kinds
+        rows = compose(_SOME, stray=joined(kinds, " or "), most=None, **parts)
+    (found,) = transaction.rows(compose(_STRAYS, first=first, rows=rows))
+    return Strays(*(min(number, STRAY_LIMIT) for number in found))
 
 
 def count_orphans(transaction: Transaction, source: Source, child: Table) -> int:
