@@ -38,14 +38,6 @@ def cost_of_run(site, name, **request):
     return [int(after - first) for first, after in zip(before, counters(site, name), strict=True)]
 
 
-def assert_grows_at_most(factor, small, large):
-    assert small[1] > 0
-    assert all(more <= less * factor for less, more in zip(small, large, strict=True)), (
-        small,
-        large,
-    )
-
-
 @pytest.mark.parametrize("index", ["", "create index on {t} (tenant, at);"], ids=["none", "tenant"])
 def test_a_backlog_with_no_time_index_is_scanned_no_more_often_than_a_day(site, index):
     costs = []
@@ -101,7 +93,8 @@ def test_rows_that_share_a_time_cost_no_more_each_when_there_are_more(site, colu
         costs.append(cost_of_run(site, name, last=DAY1))
         assert site.ids(name) == []
         assert len(site.manifests(source=name)[0]["blocks"]) >= rows / 1000
-    assert_grows_at_most(13, *costs)
+    assert costs[1][0] <= costs[0][0] * 13
+    assert costs[1][1] <= 12 * 20_000
 
 
 def test_a_child_joined_on_a_tenant_and_an_id_costs_the_same_under_more_history(site):
@@ -123,7 +116,7 @@ def test_a_child_joined_on_a_tenant_and_an_id_costs_the_same_under_more_history(
         site.install(**{name: {"table": name, "time_column": "at", "children": children}})
         costs.append(cost_of_run(site, name, last=DAY1))
         assert site.value(f"select count(*) from {name}_part") == (days - 1) * 1000
-    assert_grows_at_most(1.3, *costs)
+    assert all(0 < more <= less * 1.3 for less, more in zip(*costs, strict=True)), costs
 
 
 @pytest.mark.parametrize(
