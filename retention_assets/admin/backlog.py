@@ -54,6 +54,7 @@ def estimate_backlog(services: Services, source: Source) -> Iterator[Finding]:
         f"{count(len(days), 'day')} to archive or purge, with {about}"
         f"{count(round(rows / share), 'row')} and {size / share / 1e6:,.1f} MB of values in "
         f"{root.label}. {_scans(source)}",
+        "note",
     )
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from retention_assets.errors import RetentionError
 
-Level = Literal["ok", "advice", "problem"]
+Level = Literal["ok", "note", "advice", "problem"]
 
 
 @dataclass(frozen=True)

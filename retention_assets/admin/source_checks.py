@@ -88,9 +88,7 @@ class _Checks:
             if table.indexed.isdisjoint(columns):
                 with self.database.transaction("read") as transaction:
                     fix = read_relation(transaction, table.oid).create_index(columns)
-                cost = (
-                    "each block scans it" if table.position else "each run scans it a few times"
-                )
+                cost = "each block scans it" if table.position else "each run scans it a few times"
                 yield advice(
                     f"{self.source.name}: indexes",
                     f"{table.label} has no index on {', '.join(columns)}, so {cost}. Run: {fix}",
@@ -119,7 +117,7 @@ class _Checks:
         """Rendering no rows takes the same privileges, and meets the same row security."""
         opening = [*reading(self.source), self.source.lock("access share")]
         with self.database.transaction("snapshot", opening) as transaction:
-            RowReader(self.inspection).render(transaction, SQL("false"), 1, 1)
+            RowReader(self.inspection, [self.day]).render(transaction, SQL("false"), 1, 1)
 
     def rows(self) -> Iterator[Finding]:
         source, subject = self.source, f"{self.source.name}: rows"
@@ -135,7 +133,9 @@ class _Checks:
                     f"{STRAY_LIMIT:,}. Such rows are never archived or purged. Check the join.",
                 )
         with self.database.transaction("snapshot", reading(source)) as transaction:
-            require_apart(transaction, source, self.day, self.inspection.neighbours)
+            require_apart(
+                transaction, source.during([self.day]), self.day, self.inspection.neighbours
+            )
 
     def archivers_ledger(self) -> None:
         ledger, day = self.ledger, self.day

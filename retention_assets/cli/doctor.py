@@ -23,11 +23,12 @@ def doctor(
 
     settings = read_config(invocation, config)
     findings = list(examine(settings))
-    problems, advice, passed = (
+    problems, advice, notes, passed = (
         [finding for finding in findings if finding.level == level]
-        for level in ("problem", "advice", "ok")
+        for level in ("problem", "advice", "note", "ok")
     )
-    for label, group in (("PROBLEM", problems), ("advice", advice), ("ok", passed * show_all)):
+    groups = {"PROBLEM": problems, "advice": advice, "note": notes, "ok": passed * show_all}
+    for label, group in groups.items():
         for finding in group:
             print(f"{label:<8}{finding.subject}: {finding.text}")
     if not show_all:

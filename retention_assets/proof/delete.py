@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from datetime import date
 
 from psycopg.pq.abc import PGresult
 from psycopg.sql import SQL, Composable
@@ -101,7 +102,8 @@ def require_all_found(day: LeasedDay, block: StoredBlock, found: LineSet) -> Non
 
 def plan_delete(transaction: Transaction, inspection: Inspection) -> None:
     """Has PostgreSQL check the privileges that the DELETE needs, without running it."""
-    statement = _statement(RowReader(inspection), inspection.source, SQL("false"))
+    source = inspection.source.during([date(2000, 1, 1)])  # any day, so as to lock few partitions
+    statement = _statement(RowReader(inspection), source, SQL("false"))
     transaction.raw(compose("explain {it}", it=statement))
 
 

@@ -11,6 +11,7 @@ from retention_assets.errors import Refused, RetentionError
 from retention_assets.ledger import holds
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.sources import Identity, is_registered
+from retention_assets.postgres.partitions import in_lots
 from retention_assets.postgres.records.referrals import find_referrals
 from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, reading
 from retention_assets.postgres.records.survey import DayCount, count_days
@@ -60,8 +61,11 @@ class _Rehearsal:
             for each in due
             if each.stale or (self._request.purge and not planned_wait(services, each.entry))
         ]
-        with services.database.transaction("snapshot", reading(inspection.source)) as transaction:
-            counts = count_days(transaction, inspection.source, counted, children=False)
+        counts: dict[date, DayCount] = {}
+        opening = reading(inspection.source)
+        for lot in in_lots(inspection.source, counted):
+            with services.database.transaction("snapshot", opening) as transaction:
+                counts |= count_days(transaction, inspection.source, lot, children=False)
         for each in due:
             entry, day = each.entry, each.entry.archive_date
             online = counts.get(day)

@@ -24,7 +24,8 @@ def counters(site, name):
     others = """select count(*) from pg_stat_activity where pid <> pg_backend_pid()
                 and datname = current_database() and backend_type = 'client backend'"""
     until(lambda: not site.value(others))
-    query = """select sum(seq_tup_read) + coalesce(sum(entries), 0), sum(heap_blks_hit + heap_blks_read)
+    query = """select sum(seq_tup_read) + coalesce(sum(entries), 0),
+                      sum(heap_blks_hit + heap_blks_read)
                from pg_stat_user_tables t join pg_statio_user_tables using (relid), lateral (
                    select sum(idx_tup_read) as entries from pg_stat_user_indexes i
                    where i.relid = t.relid) i
@@ -49,7 +50,8 @@ def test_a_backlog_with_no_time_index_is_scanned_no_more_often_than_a_day(site, 
                 f"""create table {name} (id int primary key, tenant int, at timestamptz not null,
                                          filler char(300)) with (autovacuum_enabled = false);
                     {index.format(t=name)}
-                    insert into {name} select n, n % 5, {ANY_TIME} - n % {days} * interval '1 day', ''
+                    insert into {name}
+                    select n, n % 5, {ANY_TIME} - n % {days} * interval '1 day', ''
                     from generate_series(1, {days * 200}) n order by md5(n::text)""",
             )
             first = DAY1 - timedelta(days - 1)

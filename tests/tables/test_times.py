@@ -106,10 +106,10 @@ def test_rows_that_belong_to_no_day_stay_and_are_reported(tables, caplog):
             ('0044-03-15 BC'), ('12000-01-01'), (now()), (now() + interval '1 month');
         insert into log (at) select $start - n * interval '1 us' from generate_series(1, 3) n""")
     tables.configure().assert_purges()
-    assert "2 rows of log have a NULL at" in caplog.text
-    assert "3 rows of log have an infinite at" in caplog.text
-    assert f"4 rows of log lie before start_date ({DAY1})" in caplog.text
-    assert "1 rows of log lie over a year ahead" in caplog.text
+    assert "log has 2 rows with a NULL at" in caplog.text
+    assert "log has 3 rows with an infinite at" in caplog.text
+    assert f"log has 4 rows with a time before start_date ({DAY1})" in caplog.text
+    assert "log has 1 row with a time over a year ahead" in caplog.text
 
 
 @pytest.mark.parametrize(("unit", "words"), [("s", "over a year ahead"), ("us", "before start")])
