@@ -1,5 +1,7 @@
 """Every error we raise on purpose. A message never holds a password or a row's content."""
 
+_NO_FILE = "no such file"
+
 
 class RetentionError(Exception):
     """Says what was found, what was needed and what to do."""
@@ -89,7 +91,11 @@ class Damage(Mismatch):
 
     @classmethod
     def missing(cls, key: str) -> "Damage":
-        return cls(key, "is missing", key, "no such file")
+        return cls(key, "is missing", key, _NO_FILE)
+
+    @property
+    def is_missing(self) -> bool:
+        return self.found == _NO_FILE
 
     @classmethod
     def require(cls, key: str, what: str, expected: object, found: object) -> None:

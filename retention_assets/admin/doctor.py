@@ -159,7 +159,7 @@ def _lake(services: Services) -> None:
 
 
 def _store(services: Services) -> Iterator[Finding]:
-    for found in probe(services.store, accept_expiry=services.config.store.accept_expiry):
+    for found in probe(services.store, services.config.store):
         subject, text = f"store: {found.name}", f"{found.detail} {found.fix}".strip()
         if not found.ok:
             yield problem(subject, text)

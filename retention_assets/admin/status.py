@@ -1,7 +1,7 @@
 """Each source's state, from the ledger alone: it reads neither the store nor the sources."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Literal, get_args
@@ -13,15 +13,28 @@ from retention_assets.run.services import Services
 from retention_assets.run.waiting import planned_wait
 
 Mark = Literal[
-    "archived", "purging", "purged", "pending_left", "referred_left", "held", "failed", "missing"
+    "archived",
+    "purging",
+    "purged",
+    "pending_left",
+    "referred_left",
+    "held",
+    "failed",
+    "missing",
+    "lost",
+    "expired",
 ]
 MARKS: tuple[Mark, ...] = get_args(Mark)
 
 
 def mark_of(entry: Entry) -> Mark:
     """A day gets one mark: what most needs a person comes first."""
+    if entry.lost:
+        return "lost"
     if entry.error is not None:
         return "failed"
+    if entry.expired:
+        return "expired"
     if entry.state == "missing":
         return "missing"
     if entry.state == "purged" and not (entry.pending_count or entry.referred):
@@ -48,7 +61,7 @@ class Blocker:
     """A day that keeps other days from being purged."""
 
     day: date
-    reason: Literal["failed", "missing", "pending"]
+    reason: Literal["failed", "missing", "pending", "lost"]
     error: str | None = None
 
 
@@ -131,8 +144,14 @@ def _source_status(
         online_from=ledger.online_from(),
         entries=[entry for entry in earlier + later if first <= entry.archive_date <= last],
         holds=[hold for hold in holds.active(ledger) if hold.last >= first],
-        blocker=_blocker(services, ledger, later),
+        blocker=_loss(known.values()) or _blocker(services, ledger, later),
     )
+
+
+def _loss(entries: Iterable[Entry]) -> Blocker | None:
+    """A lost file stops the purge of every day, earlier ones too."""
+    lost = (entry for entry in entries if entry.lost and not entry.loss_acknowledged)
+    return next((Blocker(entry.archive_date, "lost", entry.lost) for entry in lost), None)
 
 
 def _blocker(services: Services, ledger: Ledger, entries: list[Entry]) -> Blocker | None:

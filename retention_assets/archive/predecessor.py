@@ -50,8 +50,10 @@ def find_predecessor(day: LeasedDay, entry: Entry) -> Predecessor | None:
     try:
         key = day.archive.key_of(day.date, entry.key.name)
         revision = day.archive.load(key, entry.manifest_sha256)
-    except Damage:
-        older = _last_sound_before(day, entry.key.name)
+    except Damage as damage:
+        if entry.expired and day.archive.is_expiry(day.date, damage):
+            return None
+        older = _last_sound_before(day, entry.key.name, entry.disowned)
         if entry.purged_of_revision or (entry.purged_count and not older):
             raise
         if older is None:
@@ -61,9 +63,9 @@ def find_predecessor(day: LeasedDay, entry: Entry) -> Predecessor | None:
     return Predecessor(revision, earlier, purged_lines(day.ledger, revision), entry.doubtful)
 
 
-def _last_sound_before(day: LeasedDay, name: str) -> Revision | None:
+def _last_sound_before(day: LeasedDay, name: str, disowned: list[str]) -> Revision | None:
     for key in reversed(day.archive.revisions(day.date)):
-        if key.name < name:
+        if key.name < name and key.name not in disowned:
             with suppress(Damage):
                 return day.archive.load(key)
     return None

@@ -4,13 +4,14 @@ import logging
 from contextlib import suppress
 
 from retention_assets.errors import Damage
+from retention_assets.format.keys import RevisionKey
 from retention_assets.format.lines import NO_LINES
-from retention_assets.format.manifest import Manifest, Revision, extents_of, sha256
+from retention_assets.format.manifest import Revision, extents_of, sha256
+from retention_assets.journal.refill import Refill
 from retention_assets.ledger.days import Entry
-from retention_assets.ledger.purges import checkpoint, checkpoints_reported
-from retention_assets.ledger.sources import Identity, moved_after
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import unknown_revision
+from retention_assets.store.journal import Stranger, read_journal
 from retention_assets.words import count
 
 log = logging.getLogger(__name__)
@@ -51,50 +52,33 @@ def record_revision(
 
 
 def adopt_newest(day: LeasedDay) -> Entry:
-    """Brings the ledger up to the store, after a crash or when the ledger was lost."""
+    """Brings the ledger up to the store, after a crash or when it has lost this day."""
     entry = day.entry()
-    if not entry.revision and not day.ledger.has_revisions():
-        # Before a source's first revision: is another database already writing under this name?
-        for newest in day.archive.revisions()[-1:]:
-            with suppress(Damage):
-                _require_ours(day, day.archive.load(newest).manifest)
     key = unknown_revision(day, entry)
     if key is None:
         return entry
+    announced = RevisionKey.parse(entry.announced_key)
+    if announced is None or key.name > announced.name:
+        _take_from_journal(day, entry, key)
+        return day.entry()
+    log.info("%s: taking up revision %d from the store", day, key.revision)
     try:
         revision = day.archive.load(key)
     except Damage:
         digest = sha256(day.archive.manifest_bytes(key))
         day.lease.write(day.ledger.adopted_unreadable(key, digest))
         return day.entry()
-    _require_ours(day, revision.manifest)
-    log.info("%s: taking up revision %d from the store", day, key.revision)
-    if key.manifest == entry.announced_key:
-        record_revision(day, entry, revision)
-    else:
-        _adopt(day, entry, revision)
+    record_revision(day, entry, revision)
+    if key.name != announced.name:  # that one may still appear
+        day.lease.write(day.ledger.announced(announced))
     return day.entry()
 
 
-def _adopt(day: LeasedDay, entry: Entry, revision: Revision) -> None:
-    """If none of its final rows is online, they are taken to have been purged."""
-    ledger, final = day.ledger, revision.manifest.final_lines
-    statements = [ledger.adopted(entry, revision)]
-    with day.snapshot() as snapshot:
-        online = day.count_online(snapshot, children=False)
-    if final and not online.final[0]:
-        statements += [
-            *ledger.purge_began(day.date, day.end),
-            checkpoint(ledger, day.date, revision.key.manifest, 0, final, {}),
-            checkpoints_reported(ledger, day.date),
-            ledger.purge_completed(day.date, day.clock(), {}),
-        ]
-    day.lease.write(*statements)
-
-
-def _require_ours(day: LeasedDay, manifest: Manifest) -> None:
-    ours, table = Identity.of(day.inspection), manifest.tables[0]
-    archived = Identity(manifest.timezone, table.label, table.key, manifest.database_id)
-    if moved_after(day.ledger, manifest.snapshot_at):
-        archived = Identity(manifest.timezone, ours.table, table.key, ours.database)
-    ours.require_same(archived, manifest.source)
+def _take_from_journal(day: LeasedDay, entry: Entry, key: RevisionKey) -> None:
+    day.journal.require_last()
+    journal = read_journal(day.archive).require_whole()
+    if journal.unnamed(day.date, [key]):
+        raise Stranger(key)
+    journal.days = {day.date: journal.record(day.date)}
+    refill = Refill(day.ledger, day.archive, day.source, journal, [key], {day.date: entry})
+    day.lease.write(*refill.from_own_journal())

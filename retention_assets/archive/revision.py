@@ -58,6 +58,8 @@ def _reusable(day: LeasedDay, entry: Entry) -> Verified | None:
     except ObjectCold:
         return None  # what cannot be read back proves nothing, so it is written again
     except Damage as damage:
+        if entry.expired and day.archive.is_expiry(day.date, damage):
+            return None
         # Fail if the damaged revision is the only copy of purged rows, and none are left to
         # archive. A new, empty revision would hide the loss.
         if entry.state == "purged" and entry.day_count > entry.pending_count + entry.referred_count:
@@ -82,7 +84,7 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
             raise Refused(f"By the database's clock {day.date} is not over. Check both clocks.")
         require_apart(snapshot.transaction, day.source, day.date, day.inspection.neighbours)
         put_back = predecessor and restored(day.ledger, snapshot.transaction, day.date)
-        key = RevisionKey.new(folder, day.date, entry.revision + 1, snapshot.taken_at)
+        key = RevisionKey.new(folder, day.date, entry.next_revision, snapshot.taken_at)
         writer = ObjectWriter(day, snapshot)
         store.write(key.object, writer.members(_bounds_to_keep(day, entry, predecessor)))
 
@@ -96,9 +98,9 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
 
     # A worker may freeze here, and write this manifest much later. Whoever has the day by then
     # must know, and purge only under a revision that sorts after it.
-    day.lease.write(day.ledger.announced(key))
+    day.journal.begin(day.lease, day.ledger.announced(key))
     store.write(key.manifest, [content])
-    revision = Revision(key, manifest, sha256(content))
+    revision = Revision(key, manifest, sha256(content), len(content))
     before = predecessor.revision if predecessor else None
     record_revision(day, entry, revision, before, exported_xid=snapshot.next_xid)
     return revision

@@ -1,7 +1,7 @@
 """`retention setup`, `status` and `hold`."""
 
 import sys
-from typing import Annotated
+from typing import Annotated, cast, get_args
 
 import typer
 
@@ -22,7 +22,15 @@ Grants = Annotated[
 Moved = Annotated[
     bool,
     typer.Option(
-        "--moved", help="This database replaces the archived one, after an upgrade or a recovery."
+        "--moved",
+        help="This database and this store are the real ones, after an upgrade or a recovery.",
+    ),
+]
+OtherWas = Annotated[
+    str | None,
+    typer.Option(
+        metavar="copy|real",
+        help="With --moved: leave another database's revisions out of the history, or keep them.",
     ),
 ]
 Role = Annotated[str, typer.Option(metavar="NAME", help="With --grants: this role's name.")]
@@ -31,6 +39,7 @@ Role = Annotated[str, typer.Option(metavar="NAME", help="With --grants: this rol
 def setup(
     invocation: typer.Context,
     moved: Moved = False,
+    other_was: OtherWas = None,
     grants: Grants = False,
     application_role: Role = "retention_application",
     archiver_role: Role = "retention_archiver",
@@ -40,17 +49,21 @@ def setup(
     """Create or migrate the ledger and the SQL guard. Safe to run again."""
     from retention_assets.admin.grants import Roles, grants_script
     from retention_assets.admin.setup import set_up
+    from retention_assets.journal.refusals import Other
     from retention_assets.run.services import Services
 
     if grants and moved:
         raise typer.BadParameter("--grants changes nothing, so give --moved by itself.")
+    if other_was is not None and (not moved or other_was not in get_args(Other)):
+        raise typer.BadParameter("Give --moved with --other-was copy, or with --other-was real.")
     roles = Roles(application_role, archiver_role, purger_role)
     with Services(read_config(invocation, config)) as services:
         if grants:
             script = grants_script(services.database, services.config, roles)
             sys.stdout.buffer.write(f"{script}\n".encode())  # as the script declares: UTF-8
             return
-        set_up(services, moved=moved)
+        for said in set_up(services, moved=moved, other=cast("Other | None", other_was)):
+            print(said)
     print(f"The ledger is ready in schema {services.config.database.ledger_schema}.")
 
 

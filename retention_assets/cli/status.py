@@ -30,6 +30,8 @@ _LOOKS: dict[Mark, tuple[str, str]] = {
     "held": ("h", "magenta"),
     "failed": ("X", "bold red"),
     "missing": (".", "red"),
+    "lost": ("L", "bold red"),
+    "expired": ("e", "dim"),
 }
 _RULER = "1   5    10   15   20   25   30"
 _MOST_LISTED = 5
@@ -69,6 +71,7 @@ def _facts(config: Config, status: SourceStatus) -> Iterator[tuple[str, str]]:
         cause = {
             "failed": f"has failed, so no later day is purged: {blocker.error}",
             "missing": "is not archived yet, so no later day is purged. Run `retention run`.",
+            "lost": f"has lost a file, so nothing is purged. {blocker.error}",
             "pending": "has pending rows, so nothing of its month is purged.",
         }
         yield "blocked", f"{blocker.day} {cause[blocker.reason]}"
@@ -172,7 +175,7 @@ def _day_json(entry: Entry) -> dict[str, Any]:
         "stored_bytes": entry.stored_bytes,
         "failures": entry.failures,
         "failed_step": entry.failed_step,
-        "error": entry.error,
+        "error": entry.error or entry.lost,
     }
 
 

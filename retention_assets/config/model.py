@@ -48,6 +48,7 @@ class StoreConfig(Section):
     server_side_encryption: Literal["AES256", "aws:kms", "aws:kms:dsse"] | None = None
     kms_key_id: Text | None = None
     storage_class: Text | None = None
+    expire_after: _Duration | None = Field(default=None, ge=86400)
     accept_expiry: bool = False
     timeout: Seconds = Field(default=60, gt=0)
 

@@ -46,6 +46,16 @@ class RevisionKey:
         """The same under any prefix."""
         return self.manifest.rpartition("/")[2].removesuffix(_MANIFEST)
 
+    @property
+    def files(self) -> tuple[str, str]:
+        """The names of the object and of the manifest."""
+        return self.name + _OBJECT, self.name + _MANIFEST
+
+    @property
+    def taken_at(self) -> datetime:
+        """When its snapshot was taken. Its files are no older than that."""
+        return datetime.fromisoformat(f"{self.stamp[:15]}.{self.stamp[15:]}Z")
+
     @classmethod
     def named(cls, folder: str, name: str) -> "RevisionKey":
         """Where a revision lies in a day's folder, even after the store was copied elsewhere."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import accumulate
@@ -153,7 +153,7 @@ class Manifest(Definition):
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Damage(key, "is not JSON with a checksum", "a manifest", "other bytes") from None
         Damage.require(key, "checksum", stated, _checksum(fields))
-        _require_known(key, fields)
+        require_known(f"manifest {key}", fields)
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
@@ -166,17 +166,27 @@ class Revision:
     key: RevisionKey
     manifest: Manifest
     manifest_sha256: str
+    manifest_bytes: int
 
 
-def _require_known(key: str, fields: dict[str, Any]) -> None:
+def files_of(revision: Revision, known: Mapping[str, int | None]) -> dict[str, int | None]:
+    """The files that the day's history needs as of this revision, with their sizes if `known`."""
+    own, folder = revision.key, revision.key.manifest.rpartition("/")[0] + "/"
+    earlier = (RevisionKey.named(folder, each.name) for each in revision.manifest.earlier)
+    files = {name: known.get(name) for key in earlier for name in key.files}
+    sizes = revision.manifest.compressed_bytes, revision.manifest_bytes
+    return files | dict(zip(own.files, sizes, strict=True))
+
+
+def require_known(what: str, fields: dict[str, Any]) -> None:
     if (version := fields.get("schema_version")) not in range(1, FORMAT_VERSION + 1):
         raise Refused(
-            f"The manifest {key} has format version {version}, and this release knows up to "
+            f"The {what} has format version {version}, and this release knows up to "
             f"{FORMAT_VERSION}. Upgrade retention-assets."
         )
     if unknown := [name for name in fields.get("features", ()) if name not in KNOWN_FEATURES]:
         raise Refused(
-            f"The manifest {key} uses {', '.join(map(str, unknown))}, which this release does not "
+            f"The {what} uses {', '.join(map(str, unknown))}, which this release does not "
             "know. Upgrade retention-assets."
         )
 

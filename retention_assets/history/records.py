@@ -3,19 +3,21 @@
 Nothing is merged: the history is some lines of each of a day's revisions, one after another.
 """
 
+import logging
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
-from itertools import groupby
 
-from retention_assets.days import require_range
+from retention_assets.days import listed, require_range, stretches
 from retention_assets.errors import Damage
-from retention_assets.format.keys import RevisionKey
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Earlier, Extent, Manifest, Revision, extents_of
+from retention_assets.history.stored_days import StoredDay, stored_days
 from retention_assets.parallel import CORES, in_order
 from retention_assets.store.archive import SourceArchive
+
+log = logging.getLogger(__name__)
 
 OnDamage = Callable[[date, Damage], None]
 
@@ -42,6 +44,8 @@ class DayHistory:
     day: date
     parts: tuple[Part, ...]
     """Oldest first. The last is the newest revision, which may have no lines."""
+    expired: bool = False
+    """Older parts have expired, so this is not the whole day."""
 
     @property
     def newest(self) -> Revision:
@@ -63,7 +67,15 @@ class DayHistory:
     @property
     def identity(self) -> str:
         """Changes whenever the history does."""
-        return self.newest.manifest_sha256
+        left = f"-{len(self.parts)}" if self.expired else ""
+        return self.newest.manifest_sha256 + left
+
+
+@dataclass(frozen=True)
+class RangeHistory:
+    days: list[DayHistory]
+    expired: list[date]
+    """The days that the lifecycle rule has removed. `days` has what is left of any of them."""
 
 
 def day_histories(
@@ -72,34 +84,61 @@ def day_histories(
     last: date | None = None,
     on_damage: OnDamage | None = None,
 ) -> list[DayHistory]:
-    """The stored days from `first` to `last`, oldest first. None leaves that end open.
+    """The days of `range_history`. It warns of those that have expired."""
+    found = range_history(archive, first, last, on_damage)
+    if found.expired:
+        days = listed(stretches(found.expired))
+        log.warning("%s: expired, wholly or in part: %s.", archive.source, days)
+    return found.days
+
+
+def range_history(
+    archive: SourceArchive,
+    first: date | None = None,
+    last: date | None = None,
+    on_damage: OnDamage | None = None,
+) -> RangeHistory:
+    """The archived days from `first` to `last`, oldest first. None leaves that end open.
 
     It raises `Damage`, unless `on_damage` is given: that is told, and the day is left out.
     """
     require_range(first, last)
-    keys = archive.revisions(first if first == last else None)
-    newest = [
-        max(own)
-        for day, own in groupby(keys, lambda key: key.day)
-        if (first or day) <= day <= (last or day)
-    ]
+    stored, of_journal = stored_days(archive, first, last)
+    for damage in of_journal:
+        if not on_damage:
+            raise damage
+        log.warning("%s: a day that was removed may go unnoticed. %s", archive.source, damage)
 
-    def load(key: RevisionKey) -> DayHistory | Damage:
+    def load(day: StoredDay) -> DayHistory | Damage | None:
         try:
-            return history_as_of(archive, archive.load(key))
+            return day.damage or _what_is_left(archive, day)
         except Damage as damage:
             return damage
 
     histories = []
-    with closing(in_order(load, newest, CORES)) as loaded:
-        for key, found in zip(newest, loaded, strict=True):
+    with closing(in_order(load, stored, CORES)) as loaded:
+        for day, found in zip(stored, loaded, strict=True):
             if isinstance(found, DayHistory):
                 histories.append(found)
-            elif on_damage:
-                on_damage(key.day, found)
-            else:
+            elif found and on_damage:
+                on_damage(day.key.day, found)
+            elif found:
                 raise found
-    return histories
+    return RangeHistory(histories, [day.key.day for day in stored if day.expired])
+
+
+def _what_is_left(archive: SourceArchive, day: StoredDay) -> DayHistory | None:
+    if day.key.name in day.expired:
+        return None
+    newest = archive.load(day.key, day.manifest_sha256)
+    if not day.expired:
+        return history_as_of(archive, newest)
+    parts = (
+        Part(archive.load_earlier(day.key.day, each), each.purged | each.vanished, each.vanished)
+        for each in newest.manifest.earlier
+        if each.name not in day.expired
+    )
+    return DayHistory(day.key.day, (*parts, Part(newest, newest.manifest.lines)), expired=True)
 
 
 def history_as_of(archive: SourceArchive, revision: Revision) -> DayHistory:

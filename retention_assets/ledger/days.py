@@ -16,15 +16,22 @@ from retention_assets.config import Config
 from retention_assets.days import ONE_DAY
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.lines import NO_LINES, LineSet
-from retention_assets.format.manifest import FORMAT_VERSION, Revision
+from retention_assets.format.manifest import FORMAT_VERSION, Revision, files_of
 from retention_assets.postgres.compose import compose, joined, literal
 from retention_assets.postgres.database import Database
 
 State = Literal["missing", "archived", "purging", "purged"]
 Step = Literal["archive", "gate", "purge"]
 
+ACKNOWLEDGED = """exists (
+    select from {ledger}.tb_log_archive_hold
+    where {mine} and archive_date = r.archive_date and released_at is null
+      and created_at > r.lost_since)"""
+"""A hold acknowledges a loss only if it was added after the files were last seen whole."""
+
 _ENTRIES = """
 select {columns}, coalesce(c.current, 0) as purged_of_revision,
+       {acknowledged} as loss_acknowledged,
        coalesce(c.freed, 0) as freed_bytes,
        coalesce(c.purged, 0) - (
            select coalesce(sum(records), 0)::int8 from {ledger}.tb_log_archive_restore
@@ -87,11 +94,16 @@ class Entry:
     archived_at: datetime | None = None
     purged_at: datetime | None = None
     verified_at: datetime | None = None
+    files: dict[str, int | None] = field(default_factory=dict)
+    lost: str | None = None
+    expired: bool = False
+    disowned: list[str] = field(default_factory=list)
 
     purged_count: int = 0
     """Less those that were restored, once a revision has found them online again."""
     purged_of_revision: int = 0
     freed_bytes: int = 0
+    loss_acknowledged: bool = False
     hold: str | None = None
     """The reasons of the holds on this day."""
 
@@ -99,6 +111,11 @@ class Entry:
     def key(self) -> RevisionKey | None:
         """Of the newest revision, under the prefix that the store had when it was written."""
         return RevisionKey.parse(self.manifest_key)
+
+    @property
+    def next_revision(self) -> int:
+        """Past those of a copy too, so that the last name in the day's folder is ours."""
+        return max([self.revision, *(int(name[1:7]) for name in self.disowned)]) + 1
 
     @property
     def day_count(self) -> int:
@@ -121,7 +138,7 @@ class Entry:
         return 0 if self.state == "purged" else self.final_count - self.purged_of_revision
 
 
-_COMPUTED = ("purged_count", "purged_of_revision", "freed_bytes", "hold")
+_COMPUTED = ("loss_acknowledged", "purged_count", "purged_of_revision", "freed_bytes", "hold")
 _COLUMNS = joined(Identifier("r", f.name) for f in fields(Entry) if f.name not in _COMPUTED)
 _NO_ERROR: dict[str, Any] = {"failed_step": None, "error": None}
 
@@ -166,8 +183,9 @@ class Ledger:
             transaction.commit_with_next()
             transaction.raw(*statements)
 
-    def entries(self) -> dict[date, Entry]:
-        return self._entries(SQL("true"))
+    def entries(self, days: list[date] | None = None) -> dict[date, Entry]:
+        some = compose("archive_date = any({days}::date[])", days=days)
+        return self._entries(SQL("true") if days is None else some)
 
     def entry(self, day: date) -> Entry:
         found = self._entries(compose("archive_date = {day}", day=day))
@@ -178,7 +196,9 @@ class Ledger:
             row.archive_date: Entry(
                 **row._asdict() | {"reported_lines": lines_from(row.reported_lines)}
             )
-            for row in self.read(_ENTRIES, columns=_COLUMNS, which=which)
+            for row in self.read(
+                _ENTRIES, columns=_COLUMNS, which=which, acknowledged=self.sql(ACKNOWLEDGED)
+            )
         }
 
     def first_blocker(self, before: date) -> tuple[date, bool] | None:
@@ -215,9 +235,13 @@ class Ledger:
             announced_key=None,
         )
 
-    def adopted(self, before: Entry, revision: Revision) -> Composable:
-        """The store has a revision that this ledger never knew, nor what was purged under it."""
-        return self._new_revision(before, revision, exported_xid=None, adopted=True, doubtful=True)
+    def taken_up(self, day: date, **columns: object) -> Composable:
+        """These columns come from the store, so what we knew of the day's online rows is void."""
+        void = dict.fromkeys(("exported_xid", "fingerprint", "journaled", "lost", "lost_since"))
+        reported = lines_literal(NO_LINES)
+        return self._set(
+            day, **void, expired=False, reported_lines=reported, **_NO_ERROR, **columns
+        )
 
     def adopted_unreadable(self, key: RevisionKey, manifest_sha256: str) -> Composable:
         """The next revision is numbered past this damaged one, and no gate will accept it."""
@@ -252,13 +276,15 @@ class Ledger:
         return self._set(day, waiting=True)
 
     def purge_began(self, day: date, end: datetime) -> list[Composable]:
-        """Also moves the online boundary to the day's end. That only ever moves forwards."""
-        boundary = self.sql(
+        return [self.boundary_moved(end), self._set(day, state="purging")]
+
+    def boundary_moved(self, end: datetime) -> Composable:
+        """The online boundary only ever moves forwards."""
+        return self.sql(
             "update {ledger}.tb_log_archive_source set online_from = {end} "
             "where {mine} and coalesce(online_from < {end}, true)",
             end=end,
         )
-        return [boundary, self._set(day, state="purging")]
 
     def purge_completed(self, day: date, now: datetime, referred: dict[str, int]) -> Composable:
         return self._set(
@@ -284,6 +310,8 @@ class Ledger:
 
     def _new_revision(self, before: Entry, revision: Revision, **columns: object) -> Composable:
         manifest = revision.manifest
+        # Files that are gone stay listed, or the new revision would make the day look whole.
+        gone = before.files if before.expired or before.lost else {}
         return self._set(
             before.archive_date,
             state="archived",
@@ -295,6 +323,7 @@ class Ledger:
             final_count=manifest.record_count - manifest.pending_count,
             pending_count=manifest.pending_count,
             child_counts=manifest.child_counts,
+            files=gone | files_of(revision, before.files),
             stored_bytes=before.stored_bytes + manifest.compressed_bytes,
             archived_at=manifest.generated_at,
             fingerprint=None,

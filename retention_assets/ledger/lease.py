@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 
+from psycopg.pq.abc import PGresult
 from psycopg.sql import Composable
 
 from retention_assets.errors import DatabaseUnavailable, Refused
@@ -40,17 +41,27 @@ class Lease:
             token=self.token,
         )
 
-    def write(self, *statements: Composable) -> None:
+    def write(self, *statements: Composable) -> list[PGresult]:
         """Commit these statements together, if the lease is still ours."""
         with self.ledger.database.transaction() as transaction:
             require_lease(transaction.value(compose("select {fence}", fence=self.fence)))
             transaction.commit_with_next()
-            transaction.raw(*statements)
+            return transaction.raw(*statements)
 
 
 def require_lease(ours: bool) -> None:
     if not ours:
         raise DatabaseUnavailable("This worker lost its lease on the day. Run the day again.")
+
+
+def _key(ledger: Ledger, purpose: str, name: str | Composable) -> Composable:
+    template = "hashtextextended(concat_ws('/', {why}, {source}, {instance}, {name}), 0)"
+    return ledger.sql(template, why=f"retention {purpose}", name=name)
+
+
+def is_leased(ledger: Ledger, day: Composable) -> Composable:
+    """Whether any worker has this day. If none has, none can until the transaction ends."""
+    return compose("not pg_try_advisory_xact_lock_shared({key})", key=_key(ledger, "lease", day))
 
 
 @contextmanager
@@ -69,8 +80,7 @@ def take_lease(ledger: Ledger, name: str, what: str) -> Iterator[Lease]:
 
 def _take(holder: Transaction, ledger: Ledger, name: str, what: str) -> Lease:
     def key(purpose: str) -> Composable:
-        template = "hashtextextended(concat_ws('/', {why}, {source}, {instance}, {name}), 0)"
-        return ledger.sql(template, why=f"retention {purpose}", name=name)
+        return _key(ledger, purpose, name)
 
     lease = Lease(ledger, key("writers"), secrets.randbits(63))
     patience = ledger.database.limits.statement_timeout

@@ -10,6 +10,7 @@ from psycopg.sql import SQL, Composable, Composed, Literal
 
 from retention_assets.config.model import AUDIT_PLACEHOLDER
 from retention_assets.errors import ConfigError, DatabaseError, Unavailable
+from retention_assets.format.keys import RevisionKey
 from retention_assets.format.lines import LineSet
 from retention_assets.format.manifest import Revision, extents_of
 from retention_assets.ledger.days import Ledger, lines_from, lines_literal
@@ -76,6 +77,16 @@ def purged_lines(ledger: Ledger, revision: Revision) -> LineSet:
     # What a restore has put back was purged, even if this ledger never saw that purge.
     lines |= put_back_lines(ledger, revision.key)
     return blocks | (lines & revision.manifest.final_lines)
+
+
+def revisions_purged(ledger: Ledger, days: list[date]) -> list[RevisionKey]:
+    """Those under which any row of these days was purged."""
+    rows = ledger.read(
+        "select distinct manifest_key from {ledger}.tb_log_archive_checkpoint "
+        "where {mine} and archive_date = any({days}::date[])",
+        days=days,
+    )
+    return [key for row in rows if (key := RevisionKey.parse(row.manifest_key))]
 
 
 @dataclass(frozen=True)

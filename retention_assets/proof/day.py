@@ -10,6 +10,7 @@ from typing import Literal
 from retention_assets.config import Config
 from retention_assets.days import day_end, day_start, period
 from retention_assets.format.manifest import Block
+from retention_assets.journal.writer import Journal
 from retention_assets.ledger.days import Entry, Ledger, Step
 from retention_assets.ledger.lease import Lease
 from retention_assets.postgres.database import Database, settings
@@ -40,6 +41,7 @@ class LeasedDay:
     date: date
     lease: Lease
     archive: SourceArchive
+    journal: Journal
     clock: Callable[[], datetime]
     progress: Progress
     standby: Database | None

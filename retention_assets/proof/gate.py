@@ -158,7 +158,7 @@ def gate_if_unchanged(day: LeasedDay, entry: Entry) -> Verified | None:
 
 def unknown_revision(day: LeasedDay, entry: Entry) -> RevisionKey | None:
     """The store's newest revision of the day, if it comes after the ledger's."""
-    stored = day.archive.revisions(day.date)
+    stored = [key for key in day.archive.revisions(day.date) if key.name not in entry.disowned]
     return stored[-1] if stored and (not entry.key or stored[-1].name > entry.key.name) else None
 
 

@@ -44,7 +44,7 @@ _OLDEST_RUNNING = SQL("select pg_snapshot_xmin(pg_current_snapshot())::text::int
 
 @contextmanager
 def snapshot_for_reading(
-    ledger: Ledger, inspection: Inspection, standby: Database | None, write: Callable[..., None]
+    ledger: Ledger, inspection: Inspection, standby: Database | None, write: Callable[..., object]
 ) -> Iterator[Snapshot]:
     """On the standby, if there is one. `write` commits statements on the primary."""
     # With a standby, the primary's snapshot reads nothing. It keeps VACUUM and DDL from writing WAL
@@ -78,7 +78,7 @@ class _Session:
     inspection: Inspection
     standby: Database
     holder: Transaction
-    write: Callable[..., None]
+    write: Callable[..., object]
 
     def take_snapshot(self) -> Snapshot:
         for _ in self._tries(

@@ -22,6 +22,7 @@ from retention_assets.purge.batches import Batches
 from retention_assets.purge.pace import Pace
 from retention_assets.purge.partitions import Partitions
 from retention_assets.store.base import Store
+from retention_assets.store.expiry import expires_too_soon
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,9 @@ class Purger:
             self.require_clear(day.inspection, day.date)
             self.require_lasting(day.archive.store, verified.revision.key)
             # Applications must stop trusting this day before its first row goes.
-            day.lease.write(*self._ledger.purge_began(day.date, day.end))
+            day.journal.begin(
+                day.lease, *self._ledger.purge_began(day.date, day.end), purge_of=day.date
+            )
         partitions = Partitions(days[0], self._database, self.pace)
         try:
             # Days go together only because of a foreign key, which rules out TRUNCATE.
@@ -102,14 +105,9 @@ class Purger:
             plan_delete(transaction, inspection)
 
     def require_lasting(self, store: Store, revision: RevisionKey) -> None:
-        if self._config.store.accept_expiry:
-            return
         for key in (revision.object, revision.manifest):
-            if expiry := store.expiry(key):
-                raise Refused(
-                    f"A lifecycle rule of the bucket will delete {key} on {expiry}. Remove the "
-                    "rule, or set store.accept_expiry if the archive is meant to expire."
-                )
+            if problem := expires_too_soon(store, self._config.store, key, revision.taken_at):
+                raise Refused(problem)
 
     def _complete(
         self, verified: Verified, referred: dict[str, int], partitions: Partitions

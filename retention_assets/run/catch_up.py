@@ -8,6 +8,7 @@ from itertools import chain
 
 from retention_assets.days import ONE_DAY, days_between, require_range
 from retention_assets.errors import ConfigError, RetentionError, StoreError, Unavailable
+from retention_assets.journal.refusals import NotOurArchive
 from retention_assets.retries import retrying
 from retention_assets.run.day import Steps, require_archivable, work_on_day
 from retention_assets.run.due import Due, describe_strays, find_due
@@ -66,6 +67,8 @@ def run(services: Services, request: Request) -> Iterator[Outcome]:
             planned[source] = set(days)
         except RetentionError as error:
             yield failure(source, None, "archive" if request.archive else "purge", error)
+        if loss := services.loss_to_report(source):
+            yield failure(source, None, "gate", loss)
     outcomes = chain.from_iterable(
         _Round(services, request, bool(services.policy.proven_together(first))).run(first, due)
         for first, due in sorted(rounds.items())
@@ -91,7 +94,7 @@ def days_that_are_over(services: Services, request: Request) -> dict[str, list[d
 
 
 def _plan(services: Services, source: str, days: list[date]) -> list[Due]:
-    services.register(source)
+    services.journal(source, list_again=True)
     return due_days(services, source, days)
 
 
@@ -157,7 +160,9 @@ class _Round:
                 yield outcome
             outage = errors and isinstance(errors[0], Unavailable | StoreError)
             outages = outages + 1 if outage else 0
-            if outages >= _OUTAGES_IN_A_ROW or any(isinstance(e, ConfigError) for e in errors):
+            if outages >= _OUTAGES_IN_A_ROW or any(
+                isinstance(e, ConfigError | NotOurArchive) for e in errors
+            ):
                 if due is not days[-1]:
                     log.warning("%s: leaving its other days to the next run.", due.entry.source)
                 return

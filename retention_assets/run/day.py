@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from retention_assets.archive.revision import archive_day
@@ -14,6 +14,7 @@ from retention_assets.postgres.invalid_text import locating_invalid_text
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import CheckFailed, Verified, gate
 from retention_assets.retries import retrying
+from retention_assets.run.expiry import expired_and_done
 from retention_assets.run.outcomes import Archived, Failed, Gated, Outcome, Purged, failure
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import held, paused, reason_to_wait
@@ -49,6 +50,8 @@ def work_on_day(services: Services, source: str, day: date, steps: Steps) -> Ite
         if isinstance(error, _Edited):  # only now, so that a crash cannot swallow the report
             with suppress(RetentionError):
                 ledger.write(ledger.edits_reported(day))
+    if loss := services.loss_to_report(source):
+        yield failure(source, None, "gate", loss)
 
 
 def note_failure(ledger: Ledger, day: date, step: Step, error: RetentionError) -> Failed:
@@ -91,6 +94,7 @@ class _Sequence:
 
     def attempt(self) -> Iterator[Outcome]:
         services, steps = self._services, self._steps
+        services.journal(self._source)  # first, since it may refill the ledger
         if steps.purge and not steps.archive:  # a day that must wait is not worth a gate
             entry = services.ledger(self._source).entry(self._day)
             if waiting := reason_to_wait(services, entry):
@@ -100,6 +104,9 @@ class _Sequence:
             services.lease(self._source, self._day) as day,
             locating_invalid_text(services.database, day.source, day.date),
         ):
+            if expired := expired_and_done(day):
+                yield expired
+                return
             verified = None
             if steps.archive and not self._archived:
                 archived, verified = self._archive(day)
@@ -138,6 +145,9 @@ class _Sequence:
             day_count=entry.day_count,
             vanished=entry.vanished_count - before.vanished_count,
             edited=entry.edits_to_report,
+            journal_head=day.journal.head
+            if reused and entry == before
+            else day.journal.step_done(),
             seconds=time.monotonic() - began,
         )
         return archived, archival.reused
@@ -148,7 +158,8 @@ class _Sequence:
         entry = verified.day.entry()
         if isinstance(deleted, str):
             return held(entry) if deleted == "held" else paused(entry)
-        return Purged.of(entry, deleted, time.monotonic() - began)
+        purged = Purged.of(entry, deleted, time.monotonic() - began)
+        return replace(purged, journal_head=verified.day.journal.step_done())
 
 
 def _gated(verified: Verified, seconds: float) -> Gated:

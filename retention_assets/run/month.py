@@ -10,7 +10,7 @@ from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import count_days
 from retention_assets.retries import retrying
 from retention_assets.run.day import Steps, work_on_day
-from retention_assets.run.outcomes import Failed, Gated, Outcome, failure
+from retention_assets.run.outcomes import Failed, Gated, NotPurged, Outcome, failure
 from retention_assets.run.referred import referring_first
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import blocked, not_purged, planned_wait
@@ -117,6 +117,8 @@ def _prove_all(
 
 
 def _objection(services: Services, source: str, day: date, last: Outcome) -> _Obstacle | None:
+    if isinstance(last, NotPurged) and last.reason == "expired":
+        return None
     if not isinstance(last, Gated):
         return _Obstacle(source, day, "has failed")
     if last.pending:

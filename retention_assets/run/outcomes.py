@@ -16,7 +16,7 @@ from retention_assets.words import count
 
 log = logging.getLogger(__name__)
 
-Reason = Literal["off", "young", "held", "blocked", "paused", "month", "edited"]
+Reason = Literal["off", "young", "held", "blocked", "paused", "month", "expired", "edited"]
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Archived:
     edited: int
     """Edited final records that are not yet reported. If there are any, a `Failed` follows."""
     seconds: float
+    journal_head: str | None = None
+    """The SHA-256 of the journal's newest entry. In a long run, a later entry names this step."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Purged:
     """The same, over all of the day's purges."""
     not_truncated: dict[str, str] = field(default_factory=dict)
     """With `truncate_partitions`, each table or partition whose rows went by DELETE, and why."""
+
+    journal_head: str | None = None
 
     @classmethod
     def of(cls, entry: Entry, removed: Removed, seconds: float) -> "Purged":

@@ -11,6 +11,9 @@ from psycopg.sql import SQL
 
 from retention_assets.config import Config
 from retention_assets.days import day_of, last_complete_day
+from retention_assets.errors import Mismatch
+from retention_assets.journal.inventory import take_stock
+from retention_assets.journal.writer import Journal
 from retention_assets.ledger.days import Ledger
 from retention_assets.ledger.installation import require_installed
 from retention_assets.ledger.lease import lease_days
@@ -62,6 +65,10 @@ class Services:
             name: Purger(config, self.ledger(name), self.purge_database) for name in config.sources
         }
         self.progress = progress
+        self.losses: dict[str, Mismatch] = {}
+        """The sources that have lost stored files, as far as this run has looked."""
+        self._losses_told: set[str] = set()
+        self._journals: dict[str, Journal] = {}
         self._given_store = store
         self._s3_client = s3_client
         self.finders = {name: RowFinder(self.ledger(name)) for name in config.sources}
@@ -72,6 +79,8 @@ class Services:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for journal in self._journals.values():
+            journal.close_or_warn()
         self.database.close()
         self.purge_database.close()
         if self.standby:
@@ -85,7 +94,28 @@ class Services:
         return Ledger(self.database, self.config, source)
 
     def archive(self, source: str) -> SourceArchive:
-        return SourceArchive(self.store, source, self.config.instance_id)
+        config = self.config
+        return SourceArchive(
+            self.store, source, config.instance_id, config.store.expire_after, self.clock
+        )
+
+    def journal(self, source: str, *, list_again: bool = False) -> Journal:
+        """Refuses a store that is not this database's. On first use it also looks for lost files."""
+        journal = self._journals.get(source)
+        if journal is None or list_again:
+            journal = journal or Journal(self.ledger(source), self.archive(source))
+            loss = take_stock(journal, self.register(source), always_list=list_again)
+            self._journals[source] = journal
+            self._losses_told.discard(source)
+            self.losses.pop(source, None)
+            self.losses.update({source: loss} if loss else {})
+        return journal
+
+    def loss_to_report(self, source: str) -> Mismatch | None:
+        """Once for each run, however many days it has."""
+        told = source in self._losses_told
+        self._losses_told.add(source)
+        return None if told else self.losses.get(source)
 
     def lake(self, source: str) -> Lake:
         return Lake(self.config, source, self._s3_client)
@@ -116,6 +146,7 @@ class Services:
     def leases(self, source: str, days: Collection[date]) -> Iterator[list[LeasedDay]]:
         inspection, archive = self.register(source, days), self.archive(source)
         finder = self.finders[source]
+        journal = self.journal(source)
         with lease_days(self.ledger(source), days) as leases:
             yield [
                 LeasedDay(
@@ -124,6 +155,7 @@ class Services:
                     day,
                     lease,
                     archive,
+                    journal,
                     self.clock,
                     self.progress,
                     self.standby,

@@ -20,7 +20,7 @@ def planned_wait(services: Services, entry: Entry) -> NotPurged | None:
 def reason_to_wait(services: Services, entry: Entry) -> NotPurged | None:
     if planned := planned_wait(services, entry):
         return planned
-    if entry.state != "purged" and (waiting := blocked(services, entry)):
+    if (entry.state != "purged" or services.losses) and (waiting := blocked(services, entry)):
         return waiting
     spent = entry.state != "purged" and services.purgers[entry.source].pace.spent
     return paused(entry) if spent else None
@@ -31,6 +31,8 @@ def blocked(services: Services, entry: Entry) -> NotPurged | None:
         why = "this backfill, or an earlier try of this run, found its rows changed"
         return not_purged(entry, "edited", f"{why}; a new run goes on")
     for source, before in services.policy.must_follow(entry.source, entry.archive_date).items():
+        if source in services.losses:
+            return not_purged(entry, "blocked", f"{source} has lost a stored file")
         if blocker := services.ledger(source).first_blocker(before):
             earlier, failed = blocker
             day = f"{earlier}" if source == entry.source else f"{earlier} of {source}"

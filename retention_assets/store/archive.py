@@ -6,8 +6,8 @@ An object without a manifest is debris, and is never seen here.
 import hashlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 
 from retention_assets.errors import Damage, ObjectMissing
@@ -40,6 +40,9 @@ class SourceArchive:
     store: Store
     source: str
     instance_id: str
+    expire_after: float | None = None
+    """The age in seconds at which the store's own lifecycle rule may remove a file."""
+    clock: Callable[[], datetime] = field(default=lambda: datetime.now(UTC), compare=False)
 
     @property
     def prefix(self) -> str:
@@ -47,6 +50,21 @@ class SourceArchive:
 
     def folder(self, day: date) -> str:
         return day_prefix(self.store.prefix, self.source, self.instance_id, day)
+
+    def has_expired(self, written_at: datetime | None) -> bool:
+        """Whether a file of that time is old enough to be gone without any damage."""
+        if self.expire_after is None or written_at is None:
+            return False
+        return self.clock() >= written_at + timedelta(seconds=self.expire_after)
+
+    def file_has_expired(self, day: date, key: str) -> bool:
+        """For a revision's object or manifest, given by its key or its name."""
+        name = key.rpartition("/")[2].partition(".")[0]
+        return self.has_expired(self.key_of(day, name).taken_at)
+
+    def is_expiry(self, day: date, damage: Damage) -> bool:
+        """Whether all that is wrong is that an old enough file of this day is gone."""
+        return damage.is_missing and self.file_has_expired(day, damage.key)
 
     def revisions(self, day: date | None = None) -> list[RevisionKey]:
         """Of one day or of all, oldest first."""
@@ -64,15 +82,15 @@ class SourceArchive:
         """The manifest must be whole, be the one that its key promises, and have that SHA-256."""
         content = self.manifest_bytes(key)
         manifest = Manifest.from_bytes(key.manifest, content)
-        for field, expected in (
+        for name, expected in (
             ("status", COMPLETE),
             ("source", self.source),
             ("instance_id", self.instance_id),
             ("archive_date", key.day),
             ("revision", key.revision),
         ):
-            Damage.require(key.manifest, field, expected, getattr(manifest, field))
-        revision = Revision(key, manifest, sha256(content))
+            Damage.require(key.manifest, name, expected, getattr(manifest, name))
+        revision = Revision(key, manifest, sha256(content), len(content))
         if manifest_sha256:
             Damage.require(key.manifest, "SHA-256", manifest_sha256, revision.manifest_sha256)
         return revision

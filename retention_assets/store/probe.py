@@ -5,8 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
+from retention_assets.config import StoreConfig
 from retention_assets.errors import StoreError
 from retention_assets.store.base import Store
+from retention_assets.store.expiry import expires_too_soon
 
 if TYPE_CHECKING:
     from retention_assets.store.s3 import S3Store
@@ -28,7 +30,7 @@ class _Enough(Exception):
     """Ends a trial write before it publishes anything."""
 
 
-def probe(store: Store, accept_expiry: bool = False) -> list[Capability]:
+def probe(store: Store, config: StoreConfig) -> list[Capability]:
     """Leaves one small object, always under the same key, since nothing may delete it."""
     folder = f"{store.prefix}_doctor/"
     key = f"{folder}probe"
@@ -55,7 +57,7 @@ def probe(store: Store, accept_expiry: bool = False) -> list[Capability]:
         attempt("multipart", lambda: _multipart(s3, key), "began, sent a part and aborted")
         attempt("If-None-Match", lambda: _condition(s3, key))
         if readable:
-            attempt("lifecycle expiry", lambda: _expiry(s3, key, accept_expiry))
+            attempt("lifecycle expiry", lambda: _expiry(s3, key, config))
         with suppress(StoreError):  # the checks above report a store that fails
             found.append(_versioning(s3, key))
     return found
@@ -111,11 +113,10 @@ def _condition(store: "S3Store", key: str) -> str:
     return f"{outcome}; harmless, as each key is unique and is looked up before it is written"
 
 
-def _expiry(store: Store, key: str, accepted: bool) -> str:
+def _expiry(store: "S3Store", key: str, config: StoreConfig) -> str:
+    if problem := expires_too_soon(store, config, key, store.written_at(key)):
+        raise StoreError(problem)
     day = store.expiry(key)
-    if day is None:
-        return f"no rule deletes {key}"
-    found = f"A lifecycle rule deletes {key} on {day}"
-    if not accepted:
-        raise StoreError(f"{found}. Remove the rule, or set store.accept_expiry to true.")
-    return f"{found}, which store.accept_expiry accepts"
+    return (
+        f"A lifecycle rule deletes {key} on {day}, as allowed" if day else f"no rule deletes {key}"
+    )

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING
 
@@ -95,6 +96,10 @@ class S3Store(Store):
             return parsedate_to_datetime(found[1]).date().isoformat()
         except ValueError:
             return found[1]
+
+    def written_at(self, key: str) -> datetime:
+        with translated("read", self._url(key)):
+            return self.client.head_object(Bucket=self.bucket, Key=key)["LastModified"]
 
     def keeps_versions(self, key: str) -> bool:
         """Without s3:GetBucketVersioning, this goes by whether the object `key` has a version."""

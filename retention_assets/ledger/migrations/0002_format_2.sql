@@ -29,6 +29,34 @@ alter table {ledger}.tb_log_archive_run
     -- The revision's lines whose edit a gate has reported already.
     add column if not exists reported_lines int8multirange not null default '{{}}';
 
+alter table {ledger}.tb_log_archive_source
+    -- Tells a ledger that was made anew from a backup or a copy of the one that wrote the journal.
+    add column if not exists ledger_id uuid not null default gen_random_uuid(),
+    -- The journal's newest entry without its days, and that entry's SHA-256.
+    add column if not exists journal_head jsonb,
+    add column if not exists journal_sha256 text,
+    -- That entry's bytes, until we have seen them in the store.
+    add column if not exists journal_unstored bytea,
+    -- The heads that we had in stores that we have left.
+    add column if not exists journal_left text[] not null default '{{}}',
+    -- Counts the manifests and purges that were begun.
+    add column if not exists journal_steps bigint not null default 0,
+    -- When a run last listed all of the source's files.
+    add column if not exists listed_at timestamptz;
+
+alter table {ledger}.tb_log_archive_run
+    -- A digest of what the journal last said of the day.
+    add column if not exists journaled bigint,
+    -- The name and size of each file that the day's history needs.
+    add column if not exists files jsonb not null default '{{}}',
+    -- Which of them is gone or has another size, and when they were last seen whole.
+    add column if not exists lost text,
+    add column if not exists lost_since timestamptz,
+    -- Some of them are gone, and were older than store.expire_after.
+    add column if not exists expired boolean not null default false,
+    -- Revisions that a copy of the database wrote.
+    add column if not exists disowned text[] not null default '{{}}';
+
 -- The lines that were purged. Version 1 listed whole blocks instead, until the purge was complete.
 alter table {ledger}.tb_log_archive_checkpoint
     add column if not exists lines int8multirange not null default '{{}}',
