@@ -81,14 +81,14 @@ def _in_range(
 ) -> Iterator[DayVerified]:
     services = recorder.services
     archive, ledger = services.archive(source), services.ledger(source)
-    yield from verify(archive, ledger, services.clock(), first, last)
+    yield from verify(archive, ledger, first, last)
 
 
 def _in_turn(recorder: Recorder, source: str, days: int) -> Iterator[DayVerified]:
     """A day that shows as damaged does not wait for its turn, unless a hold gives it up."""
     services, damaged = recorder.services, _shown_as_damaged(recorder, source)
     archive, ledger = services.archive(source), services.ledger(source)
-    for verified in reverify_oldest(archive, ledger, services.clock(), days):
+    for verified in reverify_oldest(archive, ledger, days):
         damaged.discard(verified.day)
         yield verified
     for day in sorted(damaged):
