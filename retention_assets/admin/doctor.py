@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from functools import partial
 
 from psycopg.sql import SQL
 from pydantic import BaseModel
@@ -12,6 +13,8 @@ from retention_assets.admin.standby_checks import examine_standby
 from retention_assets.config import Config
 from retention_assets.config.values import Secret
 from retention_assets.errors import ConfigError, RetentionError
+from retention_assets.journal.inventory import find_loss
+from retention_assets.journal.writer import Journal
 from retention_assets.ledger.purges import check_audit_sql
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Database
@@ -103,8 +106,17 @@ def _database(services: Services) -> Iterator[Finding]:
             source = services.inspect(name).source
             if found := find_invalid_text(services.database, source, most_rows=_TEXT_SAMPLE_ROWS):
                 yield problem(f"{name}: text", found)
+            if has_ledger:
+                whole = "its journal is this database's, and no file is lost"
+                yield from findings_of(f"{name}: archive", partial(_archive, services, name), whole)
             if has_purger:
                 yield from _append_only_triggers(services.purge_database, source)
+
+
+def _archive(services: Services, source: str) -> Iterator[Finding]:
+    journal = Journal(services.ledger(source), services.archive(source))
+    if loss := find_loss(journal, services.inspect(source)):
+        yield problem(f"{source}: archive", loss)
 
 
 def _append_only_triggers(purger: Database, source: Source) -> Iterator[Finding]:
@@ -159,6 +171,12 @@ def _lake(services: Services) -> None:
 
 
 def _store(services: Services) -> Iterator[Finding]:
+    if services.config.store.accept_expiry and not services.config.store.expire_after:
+        yield advice(
+            "store.accept_expiry",
+            "Files that a lifecycle rule removes count as lost, and stop the purge. Set "
+            "store.expire_after to the rule's age.",
+        )
     for found in probe(services.store, services.config.store):
         subject, text = f"store: {found.name}", f"{found.detail} {found.fix}".strip()
         if not found.ok:

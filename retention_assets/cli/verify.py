@@ -41,7 +41,7 @@ def verify(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     config: ConfigFile = None,
 ) -> None:
-    """Re-read the stored revisions against their manifests and the journal. Needs only the store."""
+    """Re-read the stored revisions against their manifests and journal. Needs only the store."""
     from retention_assets.run.services import Services
 
     def say(line: str) -> None:
@@ -105,12 +105,11 @@ def _verify_source(
         report(verified.day, verified.findings)
     for which, state in ((expired, "expired"), (cold, "in cold storage, and not read")):
         if which:
-            say(
-                f"{name}: {count(len(which), 'day is', 'days are')} {state}: {listed(stretches(which))}."
-            )
+            these = count(len(which), "day is", "days are")
+            say(f"{name}: {these} {state}: {listed(stretches(which))}.")
     tally = (
-        f"{count(days, 'day')}, {count(revisions, 'sound revision')} of {count(records, 'record')}, "
-        f"{count(len(findings), 'finding') if findings else 'no findings'}"
+        f"{count(days, 'day')}, {count(revisions, 'sound revision')} of "
+        f"{count(records, 'record')}, {count(len(findings), 'finding') if findings else 'no findings'}"
     )
     say(f"{name}: {tally if days or findings else 'nothing is archived'}.")
     return {

@@ -52,6 +52,7 @@ def of_archived_day(services: Services, entry: Entry) -> dict[str, Any]:
         **children,
         "rows_pending": entry.pending_count,
         "rows_vanished": entry.vanished_count,
+        **({"expired": True} if entry.expired else {}),
         "bytes": entry.stored_bytes,
         "revision": entry.revision,
     }
@@ -72,6 +73,7 @@ def of_archive(
         "duration_seconds": round(float(archived.seconds), 3),
         "manifest_key": archived.manifest_key,
         "sha256": manifest.sha256,
+        "journal_head": archived.journal_head,
         "dagster/uri": f"{store.url}/{folder}/",
         "dagster/column_schema": schema,
         "dagster/column_lineage": lineage,
@@ -100,6 +102,8 @@ def of_purged_day(services: Services, entry: Entry) -> dict[str, Any]:
 def of_purge(purged: Purged) -> dict[str, Any]:
     """What the purge knows, beside the ledger."""
     facts: dict[str, Any] = {"duration_seconds": round(float(purged.seconds), 3)}
+    if purged.journal_head:
+        facts["journal_head"] = purged.journal_head
     if purged.not_truncated:
         facts["not_truncated"] = purged.not_truncated
     return facts

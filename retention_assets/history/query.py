@@ -17,7 +17,7 @@ from retention_assets.errors import ConfigError
 from retention_assets.history import output as outputs
 from retention_assets.history.column_types import Type, turned_to_text
 from retention_assets.history.engine import DEFAULT_MEMORY, Result, Table, execute
-from retention_assets.history.records import day_histories
+from retention_assets.history.records import range_history
 from retention_assets.history.tables import Coverage, stored_types, table_of
 from retention_assets.store.archive import SourceArchive
 from retention_assets.store.location import open_store
@@ -119,8 +119,11 @@ class Question:
         return outputs.write_parquet(connection, path, row_bytes)
 
     def _load(self, source: str) -> Table:
-        archive = SourceArchive(self._store, source, self.config.instance_id)
-        days = day_histories(archive, self.first, self.last)
+        archive = SourceArchive(self._store, source, self.config.instance_id, self.config.store.expire_after)
+        found = range_history(archive, self.first, self.last)
+        days = found.days
+        if found.expired and not days:
+            raise ConfigError(f"The archive of {source} has expired for every day of this range.")
         if not days:
             raise ConfigError(
                 f"The store has nothing for {source} from {self.first or 'the start'} to "
@@ -128,7 +131,7 @@ class Question:
             )
         first = self.first or self.config.first_day(source)
         covered = self.coverage[source] = Coverage.of(
-            source, days, first, self.last or days[-1].day
+            source, days, first, self.last or days[-1].day, found.expired
         )
         table = table_of(
             archive, days, lambda day, done: self.progress(f"{source} {day}", done, covered.records)

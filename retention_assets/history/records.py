@@ -4,7 +4,7 @@ Nothing is merged: the history is some lines of each of a day's revisions, one a
 """
 
 import logging
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
@@ -86,10 +86,13 @@ def day_histories(
 ) -> list[DayHistory]:
     """The days of `range_history`. It warns of those that have expired."""
     found = range_history(archive, first, last, on_damage)
-    if found.expired:
-        days = listed(stretches(found.expired))
-        log.warning("%s: expired, wholly or in part: %s.", archive.source, days)
+    warn_of_expiry(archive, found.expired)
     return found.days
+
+
+def warn_of_expiry(archive: SourceArchive, days: Collection[date]) -> None:
+    if days:
+        log.warning("%s: expired, wholly or in part: %s.", archive.source, listed(stretches(days)))
 
 
 def range_history(

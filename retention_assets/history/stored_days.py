@@ -24,7 +24,7 @@ class StoredDay:
 def stored_days(
     archive: SourceArchive, first: date | None, last: date | None
 ) -> tuple[list[StoredDay], list[Damage]]:
-    """The days that are stored or that the journal names, oldest first, and the journal's damage."""
+    """The days that are stored or in the journal, oldest first, and the journal's damage."""
     if first and first == last:
         entries, listing = list_entries(archive), archive.store.sizes(archive.folder(first))
     else:

@@ -79,17 +79,20 @@ class Coverage:
     """The days of the range that have no archive."""
     omitted: tuple[str, ...]
     """The columns that `omit_columns` kept out of some days, but not out of all."""
+    expired: tuple[date, ...] = ()
+    """The days that the store's lifecycle rule has removed, wholly or in part."""
 
     @classmethod
-    def of(cls, source: str, days: Sequence[DayHistory], first: date, last: date) -> "Coverage":
+    def of(cls, source: str, days: Sequence[DayHistory], first: date, last: date, expired: Sequence[date] = ()) -> "Coverage":
         covered = tuple(each.day for each in days)
         return cls(
             source,
             covered,
             sum(each.records for each in days),
             sum(each.vanished for each in days),
-            tuple(_gaps(covered, first, last)),
+            tuple(_gaps(tuple(sorted({*covered, *expired})), first, last)),
             tuple(_partly_omitted(days)),
+            tuple(expired),
         )
 
     def __str__(self) -> str:
@@ -105,6 +108,9 @@ class Coverage:
             f"{self.source}.{printable(name)} is NULL on the days when omit_columns left it out."
             for name in self.omitted
         ]
+        if self.expired:
+            days = listed(stretches(self.expired))
+            found.append(f"{self.source}: the answer lacks some or all of {days}: expired.")
         if self.not_archived:
             found.append(
                 f"{self.source}: the answer leaves out {listed(self.not_archived)}: not archived. "

@@ -3,20 +3,21 @@
 import logging
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import partial
 
 from retention_assets.config import Config
-from retention_assets.days import days_between, last_complete_day
+from retention_assets.days import day_end, days_between, last_complete_day
 from retention_assets.errors import Damage, Refused, StoreError, Unavailable
 from retention_assets.format.comparison import compare
 from retention_assets.format.manifest import Earlier, Revision
-from retention_assets.history.records import DayHistory, Part, day_histories, verify_part
+from retention_assets.history.records import DayHistory, Part, range_history, verify_part, warn_of_expiry
 from retention_assets.ledger.days import Entry
 from retention_assets.parallel import in_order
 from retention_assets.retries import retrying
 from retention_assets.store.archive import SourceArchive
+from retention_assets.store.journal import own_revisions
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ class VerifiedRange:
     days: list[DayHistory]
     losses: dict[date, str]
     """What is wrong with each day that is not whole. Empty unless damage was to be skipped."""
+    expired: list[date] = field(default_factory=list)
+    """The days that the store's lifecycle rule has removed, wholly or in part."""
 
 
 def verified_range(
@@ -46,7 +49,8 @@ def verified_range(
 ) -> VerifiedRange:
     """`entries` are the ledger's, if there is one. They show a newest revision that has gone."""
     retry, damaged = retrying(config.limits, archive.source), dict[date, Damage]()
-    stored = retry(day_histories, archive, first, last, damaged.__setitem__)
+    found = retry(range_history, archive, first, last, damaged.__setitem__)
+    stored, expired = found.days, set(found.expired)
     losses = {day: damage.problem for day, damage in damaged.items()}
 
     def check(history: DayHistory) -> str | None:
@@ -61,7 +65,12 @@ def verified_range(
     end = min(last, last_complete_day(datetime.now(UTC), config.timezone))
     archived = (day for day, entry in entries.items() if entry.revision and first <= day <= last)
     for day in {*days_between(start, end), *archived} - {history.day for history in stored}:
-        losses.setdefault(day, "The store has no archive of the day.")
+        key = entries[day].key if day in entries else None
+        if day not in losses and archive.has_expired(key.taken_at if key else day_end(day, config.timezone)):
+            expired.add(day)
+        elif day not in expired:
+            losses.setdefault(day, "The store has no archive of the day.")
+    warn_of_expiry(archive, expired)
 
     texts = [f"{archive.source} {day}: {loss}" for day, loss in sorted(losses.items())]
     if losses and not skip_damaged:
@@ -71,7 +80,7 @@ def verified_range(
     for text in texts:
         log.warning("Passing over %s", text)
     days += filter(None, (retry(partial(_rescue, archive, day)) for day in losses))
-    return VerifiedRange(sorted(days, key=lambda history: history.day), losses)
+    return VerifiedRange(sorted(days, key=lambda history: history.day), losses, sorted(expired))
 
 
 def _against_ledger(archive: SourceArchive, history: DayHistory, entry: Entry | None) -> str | None:
@@ -99,7 +108,7 @@ def _fault(archive: SourceArchive, *parts: Part) -> str | None:
 
 def _rescue(archive: SourceArchive, day: date) -> DayHistory | None:
     """What the sound revisions have. Those that a damaged one replaced count as vanished."""
-    keys, sound = archive.revisions(day), dict[str, Revision]()
+    keys, sound = own_revisions(archive, day), dict[str, Revision]()
     for key in keys:
         with suppress(Damage):
             revision = archive.load(key)

@@ -1,7 +1,7 @@
 """Notices stored files that are gone or have another size, from one listing of the source."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 from retention_assets.errors import Damage, Mismatch
@@ -13,6 +13,7 @@ from retention_assets.journal.writer import Journal
 from retention_assets.ledger import files as in_ledger
 from retention_assets.ledger.days import Entry, Ledger
 from retention_assets.ledger.purges import revisions_purged
+from retention_assets.ledger.sources import Identity, is_registered
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.source import Source
 from retention_assets.store.archive import SourceArchive
@@ -54,6 +55,24 @@ def take_stock(journal: Journal, inspection: Inspection, *, always_list: bool) -
     changed = note(ledger, listing.entries, stocks)
     ledger.write(in_ledger.listed(ledger, listing.state.now))
     return loss_of(ledger.entries() if changed else listing.entries)
+
+
+def find_loss(journal: Journal, inspection: Inspection) -> Mismatch | None:
+    """What `take_stock` would raise or give, without writing anything."""
+    ledger = journal.ledger
+    if not is_registered(ledger, Identity.of(inspection)):
+        journal.archive.revisions()  # the store must answer
+        return None
+    listing = require_ours(journal, inspection, dry_run=True)
+    stocks = examine(ledger, journal.archive, inspection.source, listing.entries, listing.sizes)
+    held = in_ledger.days_held_since_listing(ledger)
+    return loss_of(
+        {
+            day: replace(entry, lost=stocks[day].lost, loss_acknowledged=entry.loss_acknowledged or day in held)
+            for day, entry in listing.entries.items()
+            if day in stocks
+        }
+    )
 
 
 def take_stock_of_day(ledger: Ledger, archive: SourceArchive, source: Source, entry: Entry) -> None:

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Listing:
-    """All of a source's files, and the ledger from just before, so that none looks lost by a race."""
+    """A source's files, and the ledger from just before, so that a race makes none look lost."""
 
     state: JournalState
     entries: dict[date, Entry]
@@ -58,7 +58,7 @@ class Listing:
 
 
 def require_ours(journal: Journal, inspection: Inspection, *, dry_run: bool = False) -> Listing:
-    """Raises `NotOurArchive`, or else brings a new ledger, or a ledger with a new store, in step."""
+    """Raises `NotOurArchive`. It refills a new ledger, and starts over in a new store if it can."""
     while True:
         listing = Listing.take(journal)
         state = listing.state

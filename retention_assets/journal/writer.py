@@ -1,7 +1,7 @@
 """Adds entries to a source's journal.
 
 An entry for each step would slow a backlog of small days down. So a run first writes an `open`
-entry, which says that work may follow. Its next entries say what that work was, and the last closes.
+entry, which says that work may follow. Later entries say what it was, and the last closes.
 """
 
 import logging
@@ -175,7 +175,7 @@ def _covers(head: Head | None, purge_of: date | None) -> bool:
 
 
 def is_in_step(archive: SourceArchive, state: JournalState, listed: Sequence[EntryKey]) -> bool:
-    """Whether the store has the ledger's head, or the entry before an unstored one, and no later."""
+    """Whether the store has the ledger's head, or the one before if it is unstored, last."""
     head, key = state.head, state.key
     if head is None or key is None:
         return not listed

@@ -1,6 +1,6 @@
 """What the last listing of the store showed of each day's files."""
 
-from datetime import datetime
+from datetime import date, datetime
 
 from psycopg.sql import Composable
 
@@ -19,8 +19,8 @@ where {mine}"""
 _SEEN = """
 update {ledger}.tb_log_archive_run
 set files = {files}, lost = {lost}, expired = {expired},
-    lost_since = case when {lost}::text is not null then coalesce(
-        lost_since, (select listed_at from {ledger}.tb_log_archive_source where {mine}), '-infinity')
+    lost_since = case when {lost}::text is not null then coalesce(lost_since,
+        (select listed_at from {ledger}.tb_log_archive_source where {mine}), '-infinity')
     end,
     failed_step = case when not {over} then failed_step end,
     error = case when not {over} then error end
@@ -30,6 +30,11 @@ _AGAIN = """
 update {ledger}.tb_log_archive_run set failed_step = 'gate', error = {problem}
 where {mine} and archive_date = {day} and manifest_sha256 = {sha256}"""
 
+_HELD_SINCE = """
+select archive_date from {ledger}.tb_log_archive_hold
+where {mine} and released_at is null and created_at > coalesce(
+    (select listed_at from {ledger}.tb_log_archive_source where {mine}), '-infinity')"""
+
 _LISTED = """
 update {ledger}.tb_log_archive_source set listed_at = greatest(listed_at, {now}) where {mine}"""
 
@@ -38,6 +43,11 @@ def needs_listing(ledger: Ledger, short: int) -> bool:
     """Always with up to `short` days. With more, once in as many seconds as there are days."""
     rows = ledger.read(_NEEDS_LISTING, short=short, acknowledged=ledger.sql(ACKNOWLEDGED))
     return any(row.needed for row in rows)
+
+
+def days_held_since_listing(ledger: Ledger) -> set[date]:
+    """If the next listing finds these days' files lost, that loss is acknowledged already."""
+    return {row.archive_date for row in ledger.read(_HELD_SINCE)}
 
 
 def listed(ledger: Ledger, now: datetime) -> Composable:

@@ -266,7 +266,7 @@ def _purge(name: str, checkpoints: list[Any]) -> Purge:
 
 
 def seal(ledger: Ledger, state: JournalState, entry: JournalEntry, changes: Changes) -> bool:
-    """Makes the entry the head. False if there is another by now, or work that it does not cover."""
+    """Makes the entry the head. False if there is another by now, or work that it misses."""
     content = entry.to_bytes()
     statement = ledger.sql(
         _SEAL,
@@ -304,7 +304,7 @@ def head_taken_up(
 
 
 def moved(ledger: Ledger) -> Composable:
-    """Another database may have given out the same transaction ids, or written these days' records."""
+    """Another database may have used the same transaction ids, or journaled these days."""
     return ledger.sql(
         "update {ledger}.tb_log_archive_run set exported_xid = null, journaled = null where {mine}"
     )

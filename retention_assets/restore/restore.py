@@ -30,6 +30,7 @@ from retention_assets.restore.live import live_destination
 from retention_assets.restore.load import Loaded, Loader
 from retention_assets.restore.omitted import omission_notes, require_defaults
 from retention_assets.store.archive import SourceArchive
+from retention_assets.store.journal import own_revisions
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +127,7 @@ class Restorer:
         return VerifiedRange(days, losses)
 
     def _one_revision(self, number: int) -> VerifiedRange:
-        keys = {key.revision: key for key in self.archive.revisions(self.first)}
+        keys = {key.revision: key for key in own_revisions(self.archive, self.first)}
         if number not in keys:
             stored = ", ".join(map(str, keys)) or "none"
             raise ConfigError(f"{self.first} has no revision {number}. The store has {stored}.")
@@ -138,7 +139,7 @@ class Restorer:
         """Plans a live restore and holds its days. One that is refused leaves no hold."""
 
         def listing() -> list[RevisionKey]:
-            return [key for key in self.archive.revisions() if self.first <= key.day <= self.last]
+            return [key for key in own_revisions(self.archive) if self.first <= key.day <= self.last]
 
         while True:
             before, history = listing(), self._verified(self.ledger.entries())

@@ -8,6 +8,8 @@ from datetime import date
 from itertools import groupby
 
 from retention_assets.errors import Refused, RetentionError
+from retention_assets.journal.inventory import find_loss
+from retention_assets.journal.writer import Journal
 from retention_assets.ledger import holds
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.sources import Identity, is_registered
@@ -53,7 +55,9 @@ class _Rehearsal:
         services = self._services
         inspection, ledger = services.inspect(source), services.ledger(source)
         is_registered(ledger, Identity.of(inspection))
-        services.archive(source).revisions(services.yesterday())  # the store must answer
+        if loss := find_loss(Journal(ledger, services.archive(source)), inspection):
+            services.losses[source] = loss
+            yield failure(source, None, "gate", loss)
         due, held = due_days(services, source, days), holds.active(ledger)
         # A run also looks again at each day that it is about to purge.
         counted = [

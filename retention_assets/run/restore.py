@@ -33,6 +33,7 @@ def restore(
         with attempt:
             if into is None:
                 services.require_ledger()
+                services.journal(source)  # a copy's revisions must not reach this database
                 inspected = services.register(source).source
                 restorer.live(inspected, partial(services.lease, source), include_vanished)
             else:

@@ -100,7 +100,7 @@ class Services:
         )
 
     def journal(self, source: str, *, list_again: bool = False) -> Journal:
-        """Refuses a store that is not this database's. On first use it also looks for lost files."""
+        """On first use it refuses a store that is not this database's, and looks for lost files."""
         journal = self._journals.get(source)
         if journal is None or list_again:
             journal = journal or Journal(self.ledger(source), self.archive(source))

@@ -120,6 +120,17 @@ def read_journal(
     return journal
 
 
+def own_revisions(archive: SourceArchive, day: date | None = None) -> list[RevisionKey]:
+    """Of one day or of all, oldest first, without those of a copy of the database or a stranger."""
+    keys, journal = archive.revisions(day), read_journal(archive)
+    return [
+        key
+        for key in keys
+        if key.name not in journal.record(key.day).disowned
+        and (not journal.unnamed(key.day, [key]) or journal.expects(key))
+    ]
+
+
 def _last_complete(number: int) -> int:
     return number - (number - 1) % COMPLETE_EVERY
 

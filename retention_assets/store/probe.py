@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from retention_assets.store.s3 import S3Store
 
 _CONTENT = b"retention doctor wrote this to test the store. It is safe to remove.\n"
+_DEFAULTS = StoreConfig()
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class _Enough(Exception):
     """Ends a trial write before it publishes anything."""
 
 
-def probe(store: Store, config: StoreConfig) -> list[Capability]:
+def probe(store: Store, config: StoreConfig = _DEFAULTS) -> list[Capability]:
     """Leaves one small object, always under the same key, since nothing may delete it."""
     folder = f"{store.prefix}_doctor/"
     key = f"{folder}probe"

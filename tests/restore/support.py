@@ -115,4 +115,4 @@ def reseal(path, edit):
 
 def verified(services, source, first, last):
     archive, ledger = services.archive(source), services.ledger(source)
-    return list(verify(archive, ledger, services.clock(), first, last))
+    return list(verify(archive, ledger, first, last))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from retention_assets.demo.processes import LOOPBACK, free_port
+from retention_assets.config import StoreConfig
 from retention_assets.errors import ConfigError, ObjectMissing, StoreError, StoreUnavailable
 from retention_assets.store.probe import probe
 from tests.store import quirks
@@ -177,8 +178,13 @@ def test_a_real_lifecycle_rule_shows_as_an_expiry(minio, store):
     assert (store.expiry("p/a"), store.expiry("q/a")) == ("2099-03-04", None)
     (failed,) = (found for found in probe(store) if not found.ok)
     assert "2099-03-04" in failed.detail
-    assert "store.accept_expiry" in failed.fix
-    assert all(found.ok for found in probe(store, accept_expiry=True))
+    assert "store.expire_after" in failed.fix
+    for settings in ({"accept_expiry": True}, {"expire_after": "2555d"}):
+        assert all(found.ok for found in probe(store, StoreConfig(**settings)))
+    (failed,) = (
+        found for found in probe(store, StoreConfig(expire_after="36500d")) if not found.ok
+    )
+    assert "Lengthen the rule" in failed.fix
 
 
 @pytest.mark.parametrize(
