@@ -47,7 +47,9 @@ def read_archive(
         raise ConfigError(f"{error}.") from None
     settings = as_config(config)
     settings.source(source)
-    archive = SourceArchive(open_store(settings.store), source, settings.instance_id, settings.store.expire_after)
+    archive = SourceArchive(
+        open_store(settings.store), source, settings.instance_id, settings.store.expire_after
+    )
     history = verified_range(archive, settings, first, last, {}, skip_damaged=skip_damaged)
     if not (history.days or history.losses or history.expired):
         raise ConfigError(f"The store has nothing for {source} from {first} to {last}.")

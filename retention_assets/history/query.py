@@ -119,7 +119,9 @@ class Question:
         return outputs.write_parquet(connection, path, row_bytes)
 
     def _load(self, source: str) -> Table:
-        archive = SourceArchive(self._store, source, self.config.instance_id, self.config.store.expire_after)
+        archive = SourceArchive(
+            self._store, source, self.config.instance_id, self.config.store.expire_after
+        )
         found = range_history(archive, self.first, self.last)
         days = found.days
         if found.expired and not days:

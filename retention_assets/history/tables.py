@@ -83,7 +83,14 @@ class Coverage:
     """The days that the store's lifecycle rule has removed, wholly or in part."""
 
     @classmethod
-    def of(cls, source: str, days: Sequence[DayHistory], first: date, last: date, expired: Sequence[date] = ()) -> "Coverage":
+    def of(
+        cls,
+        source: str,
+        days: Sequence[DayHistory],
+        first: date,
+        last: date,
+        expired: Sequence[date] = (),
+    ) -> "Coverage":
         covered = tuple(each.day for each in days)
         return cls(
             source,

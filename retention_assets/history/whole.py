@@ -12,7 +12,13 @@ from retention_assets.days import day_end, days_between, last_complete_day
 from retention_assets.errors import Damage, Refused, StoreError, Unavailable
 from retention_assets.format.comparison import compare
 from retention_assets.format.manifest import Earlier, Revision
-from retention_assets.history.records import DayHistory, Part, range_history, verify_part, warn_of_expiry
+from retention_assets.history.records import (
+    DayHistory,
+    Part,
+    range_history,
+    verify_part,
+    warn_of_expiry,
+)
 from retention_assets.ledger.days import Entry
 from retention_assets.parallel import in_order
 from retention_assets.retries import retrying
@@ -66,7 +72,9 @@ def verified_range(
     archived = (day for day, entry in entries.items() if entry.revision and first <= day <= last)
     for day in {*days_between(start, end), *archived} - {history.day for history in stored}:
         key = entries[day].key if day in entries else None
-        if day not in losses and archive.has_expired(key.taken_at if key else day_end(day, config.timezone)):
+        if day not in losses and archive.has_expired(
+            key.taken_at if key else day_end(day, config.timezone)
+        ):
             expired.add(day)
         elif day not in expired:
             losses.setdefault(day, "The store has no archive of the day.")

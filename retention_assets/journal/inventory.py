@@ -68,7 +68,11 @@ def find_loss(journal: Journal, inspection: Inspection) -> Mismatch | None:
     held = in_ledger.days_held_since_listing(ledger)
     return loss_of(
         {
-            day: replace(entry, lost=stocks[day].lost, loss_acknowledged=entry.loss_acknowledged or day in held)
+            day: replace(
+                entry,
+                lost=stocks[day].lost,
+                loss_acknowledged=entry.loss_acknowledged or day in held,
+            )
             for day, entry in listing.entries.items()
             if day in stocks
         }

@@ -139,7 +139,9 @@ class Restorer:
         """Plans a live restore and holds its days. One that is refused leaves no hold."""
 
         def listing() -> list[RevisionKey]:
-            return [key for key in own_revisions(self.archive) if self.first <= key.day <= self.last]
+            return [
+                key for key in own_revisions(self.archive) if self.first <= key.day <= self.last
+            ]
 
         while True:
             before, history = listing(), self._verified(self.ledger.entries())
