@@ -107,9 +107,10 @@ def _verify_source(
         if which:
             these = count(len(which), "day is", "days are")
             say(f"{name}: {these} {state}: {listed(stretches(which))}.")
+    found = count(len(findings), "finding") if findings else "no findings"
     tally = (
         f"{count(days, 'day')}, {count(revisions, 'sound revision')} of "
-        f"{count(records, 'record')}, {count(len(findings), 'finding') if findings else 'no findings'}"
+        f"{count(records, 'record')}, {found}"
     )
     say(f"{name}: {tally if days or findings else 'nothing is archived'}.")
     return {

@@ -117,6 +117,7 @@ def test_a_ledger_that_is_behind_the_store_purges_nothing_until_it_has_caught_up
 
     assert only(site.purge(last=DAY1), Failed)
     assert len(site.ids()) == 30
+    assert "was edited" in str(only(site.run(last=DAY1), Failed)[0].error)
     site.run(last=DAY1)
     assert (site.ids(), site.manifests()[-1]["revision"]) == ([], 3)
 
