@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from retention_assets.demo.processes import LOOPBACK, free_port
 from retention_assets.config import StoreConfig
+from retention_assets.demo.processes import LOOPBACK, free_port
 from retention_assets.errors import ConfigError, ObjectMissing, StoreError, StoreUnavailable
 from retention_assets.store.probe import probe
 from tests.store import quirks
