@@ -40,7 +40,7 @@ union all
 select right(holder.application_name, 19)
 from pg_locks waiting join pg_locks held using (database, relation),
      pg_stat_get_activity(held.pid) holder
-where pg_is_in_recovery() and not waiting.granted and waiting.mode = 'AccessExclusiveLock'
+where (select pg_is_in_recovery()) and not waiting.granted and waiting.mode = 'AccessExclusiveLock'
   and held.granted and right(holder.application_name, 19) = any({tags})"""
 
 # PostgreSQL does not say whom the replay waits for. A snapshot of ours is the one if no other
@@ -48,7 +48,7 @@ where pg_is_in_recovery() and not waiting.granted and waiting.mode = 'AccessExcl
 _STALLING = """
 select right(ours.application_name, 19) as tag, pg_last_wal_replay_lsn()::text as stuck_at
 from pg_stat_get_activity(null) replay, pg_stat_get_activity(null) ours
-where pg_is_in_recovery() and replay.backend_type = 'startup'
+where (select pg_is_in_recovery()) and replay.backend_type = 'startup'
   and right(ours.application_name, 19) = any({tags}) and ours.backend_xmin is not null
   and (replay.wait_event_type = 'BufferPin'
        or replay.wait_event = 'RecoveryConflictSnapshot' and not exists (
