@@ -124,7 +124,9 @@ class _Checks:
         for strays in describe_strays(self.services, source.name):
             yield advice(subject, strays)
         with self.database.transaction("snapshot", reading(source)) as transaction:
-            orphans = [(c, count_orphans(transaction, source, c)) for c in source.tables[1:]]
+            orphans = [
+                (c, count_orphans(transaction, source, c, self.day)) for c in source.tables[1:]
+            ]
         for child, orphaned in orphans:
             if orphaned:
                 yield advice(

@@ -131,6 +131,9 @@ class ObjectWriter:
 
     def _render(self, span: Span, rows: int) -> _Rendered | _Oversize:
         most = rows * _ROWS_SLACK
+        if span.ctids and span.ctids.count > most:  # no need to send them all to learn that
+            sizes = self._sizes(thinned(span)[0], _MEASURED_ROWS)
+            return _Oversize(span, len(sizes), sum(size for _, size in sizes), counted=False)
         with self._reading(span) as (transaction, condition):
             if span.start:
                 warm_heaps(transaction)

@@ -15,7 +15,7 @@ from retention_assets.errors import DatabaseUnavailable
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.rows import texts
-from retention_assets.postgres.source import Source
+from retention_assets.postgres.source import Source, Table
 
 _A_TRANSACTION = 100
 """About how many partitions one transaction may lock, when it looks at many days."""
@@ -79,6 +79,11 @@ def locked_partitions(transaction: Transaction, source: Source) -> list[Partitio
 def signatures_of(partitions: Iterable[int]) -> Composable:
     """A query for each partition's oid, and a text that changes when it must be inspected again."""
     return compose(_SIGNATURES, partitions=list(partitions))
+
+
+def has_many(table: Table) -> bool:
+    """Whether it has too many partitions to lock them all for a mere report."""
+    return len(table.partition_oids) > _A_TRANSACTION
 
 
 def in_lots(source: Source, days: Collection[date]) -> list[list[date]]:

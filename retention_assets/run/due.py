@@ -63,8 +63,9 @@ def describe_strays(services: Services, source: str) -> list[str]:
         (strays.distant, "a time over a year ahead", "Correct their time, or time_unit,"),
     )
     return [
-        f"{inspected.root.label} has {'at least ' * (rows >= STRAY_LIMIT)}{count(rows, 'row')} "
-        f"with {kind}. Such rows belong to no day. {fix} to have them archived."
+        f"{inspected.root.label} has {'at least ' * (strays.partial or rows >= STRAY_LIMIT)}"
+        f"{count(rows, 'row')} with {kind}. Such rows belong to no day. "
+        f"{fix} to have them archived."
         for rows, kind, fix in kinds
         if rows
     ]

@@ -46,6 +46,22 @@ def test_a_day_is_archived_and_purged_while_every_other_partition_is_locked(tabl
     assert site.value("select count(*) from part") == 60
 
 
+def test_among_many_partitions_stray_rows_are_looked_for_in_few(tables, caplog):
+    site = tables.create("""
+        create table log (id int, at timestamptz, due bool) partition by range (at);
+        do $$ begin for n in 0..101 loop
+            execute format('create table log_%s partition of log for values from (%L) to (%L)',
+                           n, $start - n * interval '24 h', $end - n * interval '24 h');
+        end loop; end $$;
+        insert into log values (1, $noon), (2, $noon - interval '24 h'); analyze log""").site
+    tables.configure()
+    with psycopg.connect(site.url) as other:
+        other.execute("lock table log_8, log_101")
+        assert not only(site.run(last=DAY1), Failed)
+    assert site.ids() == [2]
+    assert "at least 1 row with a time before start_date" in caplog.text
+
+
 def test_inspecting_keeps_no_lock_on_a_partition(tables):
     site = tables.create(DAILY).configure(children=PARTS).site
     with site.services() as services, services.database.transaction("read") as transaction:

@@ -10,10 +10,12 @@ from psycopg.sql import SQL, Composable, Identifier
 from retention_assets.days import ONE_DAY, day_start, days_between
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Transaction
+from retention_assets.postgres.partitions import has_many
 from retention_assets.postgres.records.rows import FINGERPRINT, links, rows_of
 from retention_assets.postgres.source import Source, Table
 
 STRAY_LIMIT = 100_000
+_A_WEEK = ONE_DAY * 7
 
 _COUNT = """
 select {position} as position, {day} as day,
@@ -31,8 +33,8 @@ from (select time, time::text ~* 'infinity|nan' as infinite from ({rows}) s) s""
 _SOME = "(select {time} as time from {table} where ({stray}) and {scope} limit {most})"
 
 _ORPHANS = """
-select count(*) from (select {columns} from {child} limit {most}) c
-where not exists (select from {parent} p where {join})"""
+select count(*) from (select {columns} from {child} where {own_day} limit {most}) c
+where not exists (select from {parent} p where {join} and {parents_day})"""
 
 
 @dataclass(frozen=True)
@@ -130,15 +132,20 @@ class Strays:
     early: int
     distant: int
     """Over a year ahead, as every row is if an epoch's unit is set too large."""
+    partial: bool
+    """Only some partitions were looked at."""
 
 
 def count_strays(transaction: Transaction, source: Source, first_day: date, today: date) -> Strays:
     time, zone = source.time, source.timezone
     first, far = (time.at(day_start(day, zone)) for day in (first_day, today + ONE_DAY * 367))
-    kinds = [
-        compose("{time} < {first}", time=time.sql, first=first),
-        compose("{time} >= {far}", time=time.sql, far=far),
-    ]
+    early = compose("{time} < {first}", time=time.sql, first=first)
+    if partial := has_many(source.root):
+        # Look at the last week before the first day, and where a wrong time_unit would put rows.
+        week = source.within_days(days_between(first_day - _A_WEEK, first_day - ONE_DAY), time.sql)
+        ancient, far = (time.at(day_start(date(year, 1, 1), zone)) for year in (1971, 2200))
+        early = compose("{e} and ({week} or {t} < {a})", e=early, week=week, t=time.sql, a=ancient)
+    kinds = [early, compose("{time} >= {far}", time=time.sql, far=far)]
     if not source.root.schema.column(time.name).not_null:
         kinds.append(compose("{time} is null", time=time.sql))
     parts = {"time": time.sql, "table": source.root.sql, "scope": source.scope}
@@ -148,12 +155,22 @@ def count_strays(transaction: Transaction, source: Source, first_day: date, toda
     else:  # one scan for all kinds
         rows = compose(_SOME, stray=joined(kinds, " or "), most=None, **parts)
     (found,) = transaction.rows(compose(_STRAYS, first=first, rows=rows))
-    return Strays(*(min(number, STRAY_LIMIT) for number in found))
+    timeless, infinite, before, distant = (min(number, STRAY_LIMIT) for number in found)
+    return Strays(timeless, infinite, before, distant, partial)
 
 
-def count_orphans(transaction: Transaction, source: Source, child: Table) -> int:
-    """The rows of a child that have no parent, among its first `STRAY_LIMIT`."""
-    parent = source.tables[child.parent or 0]
+def count_orphans(transaction: Transaction, source: Source, child: Table, day: date) -> int:
+    """The rows of a child that have no parent, among its first `STRAY_LIMIT`.
+
+    Among many partitions it looks at those of `day` only, if the join says which they are.
+    """
+    parent, column = source.tables[child.parent or 0], source.time_column_of(child)
+    own_day: Composable = SQL("true")
+    parents_day = own_day
+    if column and (has_many(child) or has_many(parent)):
+        own_day = source.within_days([day], Identifier(column))
+        parents_day = source.within_days([day], Identifier("p", child.schema.join[column]))
     parts = {"child": child.sql, "parent": parent.sql, "join": child.joins_parent}
+    parts |= {"own_day": own_day, "parents_day": parents_day}
     columns = joined(map(Identifier, child.schema.join))
     return int(transaction.value(compose(_ORPHANS, columns=columns, most=STRAY_LIMIT, **parts)))
