@@ -18,17 +18,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 
+from retention_assets.days import ONE_DAY, day_end
 from retention_assets.errors import (
     ConfigError,
+    Damage,
     ObjectMissing,
     RetentionError,
     StoreError,
     Unavailable,
 )
-from retention_assets.history.column_types import Type, common_type
-from retention_assets.history.engine import QueryFailed, connect, read_whole
+from retention_assets.history.column_types import TEXT, Type, common_type, struct_of
+from retention_assets.history.engine import Blocks, QueryFailed, Table, connect, read_whole
 from retention_assets.history.output import write_parquet
-from retention_assets.history.records import DayHistory, day_histories
+from retention_assets.history.records import DayHistory, range_history
 from retention_assets.history.tables import stored_types, table_of
 from retention_assets.parallel import in_order
 from retention_assets.store.archive import SourceArchive
@@ -40,6 +42,8 @@ Progress = Callable[[date, int, int], None]
 _HISTORY, _TYPE = "retention.history", "retention.type"
 _FOLDER_NAMES = ("source", "instance", "date")
 """Engines put the folder's value in place of a column of that name."""
+_NO_COLUMNS = struct_of([("expired", TEXT)])
+"""For emptying a file when nothing tells the source's columns any more. Parquet needs one."""
 _FOOTER_GUESS = 64 << 10
 _FOOTERS_AT_ONCE = 8
 _Drafting = tuple[DuckDBPyConnection, Path]
@@ -73,26 +77,29 @@ def update_parquet(
 
     A day that is up to date yields nothing. A store that fails stops the work, and is raised.
     """
-    if days := day_histories(archive, first, last):
-        yield from _Update(archive, lake, days, again).run(progress)
+    yield from _Update(archive, lake, first, last, again).run(progress)
 
 
 def check_parquet(
     archive: SourceArchive, lake: Lake, first: date | None, last: date | None
 ) -> list[str]:
     """What is wrong with each archived day's file. It writes nothing."""
-    days = day_histories(archive, first, last)
-    return list(_Update(archive, lake, days, again=False).problems()) if days else []
+    return list(_Update(archive, lake, first, last, again=False).problems())
+
+
+class _Expired(DayHistory):
+    """Its file is emptied, so that no row outlives the archive and no part passes for the day."""
+
+    @property
+    def identity(self) -> str:
+        return "expired"
 
 
 class _Update:
     def __init__(
-        self, archive: SourceArchive, lake: Lake, days: list[DayHistory], again: bool
+        self, archive: SourceArchive, lake: Lake, first: date | None, last: date | None, again: bool
     ) -> None:
         self._archive, self._lake = archive, lake
-        self._days = {each.day: each for each in days}
-        self._forced = set(self._days if again else ())
-        self._failed: set[date] = set()
         self._sizes: dict[date, int] = {}
         self._strangers: dict[date, list[str]] = {}
         for key, size in sorted(lake.sizes().items()):
@@ -100,11 +107,26 @@ class _Update:
                 self._sizes[day] = size
             elif day:
                 self._strangers.setdefault(day, []).append(lake.url(key))
+        self._damaged: dict[date, Damage] = {}
+        self._days = self._histories(first, last)
+        self._forced = set(self._days if again else ())
+        self._failed: set[date] = set()
         self._footers: dict[date, _Footer] = {}
         # One file outside the range stands for them all, since they have the same type.
         self._sample = max(self._sizes.keys() - self._days.keys(), default=None)
         self._read_footers([*self._days, *filter(None, [self._sample])])
-        self._type = common_type([*(f.type for f in self._footers.values()), *stored_types(days)])
+        known = [*(f.type for f in self._footers.values()), *stored_types(self._days.values())]
+        self._type = common_type(known or [_NO_COLUMNS])
+
+    def _histories(self, first: date | None, last: date | None) -> dict[date, DayHistory]:
+        found = range_history(self._archive, first, last, self._damaged.__setitem__)
+        days = {each.day: each for each in found.days if not each.expired}
+        for day in self._sizes.keys() - days.keys() - self._damaged.keys():
+            # In the end the journal's entries expire too, and then only the day's age tells.
+            old = self._archive.has_expired(day_end(day + ONE_DAY, "UTC"))
+            if (first or day) <= day <= (last or day) and (old or day in found.expired):
+                days[day] = _Expired(day, (), expired=True)
+        return dict(sorted(days.items()))
 
     def run(self, progress: Progress) -> Iterator[Copied | NotCopied]:
         while due := self._due():  # a wider type makes the days before it due again
@@ -115,10 +137,13 @@ class _Update:
                 for done, each in enumerate(due):
                     progress(each.day, done, len(due))
                     yield self._write(each, (connection, Path(folder, "draft")))
+        for day, damage in self._damaged.items():
+            yield NotCopied(self._archive.source, day, damage)
         for day in sorted(self._strangers.keys() & self._days.keys() - self._failed):
             yield self._copied(self._days[day], seconds=0)
 
     def problems(self) -> Iterator[str]:
+        yield from map(str, self._damaged.values())
         for day in self._days.values():
             footer = self._footers.get(day.day)
             if footer is None or footer.history != day.identity:
@@ -128,10 +153,12 @@ class _Update:
                 yield problem
 
     def _due(self) -> list[DayHistory]:
+        if not self._days:
+            return []
         sample = self._footers.get(self._sample) if self._sample else None
         if self._sample and (sample is None or sample.type != self._type):
             self._sample = None
-            stored = [d for d in day_histories(self._archive, None, None) if d.day in self._sizes]
+            stored = [d for d in self._histories(None, None).values() if d.day in self._sizes]
             self._read_footers([each.day for each in stored if each.day not in self._days])
             self._days |= {each.day: each for each in stored}
             self._type = common_type([self._type, *(f.type for f in self._footers.values())])
@@ -183,7 +210,8 @@ def _copy(
     archive: SourceArchive, lake: Lake, day: DayHistory, shared: Type, drafting: _Drafting
 ) -> _Footer:
     """The file's type is wider than `shared` if one of the day's values needs that."""
-    table, (duck, draft) = table_of(archive, [day]), drafting
+    duck, draft = drafting
+    table = table_of(archive, [day]) if day.parts else Table(shared, _no_blocks)
     table.type, table.reserved = common_type([shared, table.type]), _FOLDER_NAMES
 
     def write(connection: DuckDBPyConnection) -> None:
@@ -205,6 +233,10 @@ def _copy(
             f"{lake.url(lake.key(day.day))} is not the file that was just written. Run again."
         )
     return footer
+
+
+def _no_blocks() -> Blocks:
+    yield from ()
 
 
 def _footer(lake: Lake, day: date, size: int) -> _Footer | None:

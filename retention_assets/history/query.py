@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ from duckdb import DuckDBPyConnection
 from retention_assets.config import Config
 from retention_assets.config.file import as_config
 from retention_assets.config.values import parse_day
-from retention_assets.days import require_range
+from retention_assets.days import last_complete_day, require_range
 from retention_assets.errors import ConfigError
 from retention_assets.history import output as outputs
 from retention_assets.history.column_types import Type, turned_to_text
@@ -74,6 +74,7 @@ class Question:
     memory: str = DEFAULT_MEMORY
     progress: Callable[[str, int, int], None] = lambda *_: None
     """Told the source and day being read, the records read so far, and their total."""
+    clock: Callable[[], datetime] = lambda: datetime.now(UTC)
     coverage: dict[str, Coverage] = field(init=False, default_factory=dict)
     warnings: list[str] = field(init=False, default_factory=list)
     _loaded: dict[str, tuple[Table, list[Type]]] = field(init=False, default_factory=dict)
@@ -120,7 +121,7 @@ class Question:
 
     def _load(self, source: str) -> Table:
         archive = SourceArchive(
-            self._store, source, self.config.instance_id, self.config.store.expire_after
+            self._store, source, self.config.instance_id, self.config.store.expire_after, self.clock
         )
         found = range_history(archive, self.first, self.last)
         days = found.days
@@ -132,9 +133,8 @@ class Question:
                 f"{self.last or 'today'}. `retention status` shows which days are archived."
             )
         first = self.first or self.config.first_day(source)
-        covered = self.coverage[source] = Coverage.of(
-            source, days, first, self.last or days[-1].day, found.expired
-        )
+        last = self.last or last_complete_day(self.clock(), self.config.timezone)
+        covered = self.coverage[source] = Coverage.of(source, days, first, last, found.expired)
         table = table_of(
             archive, days, lambda day, done: self.progress(f"{source} {day}", done, covered.records)
         )

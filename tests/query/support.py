@@ -15,9 +15,8 @@ from retention_assets.history.engine import ANSWER
 from retention_assets.history.json_text import parts
 from retention_assets.history.output import write_jsonl
 from retention_assets.history.parquet import update_parquet
-from retention_assets.store.archive import SourceArchive
+from retention_assets.run.services import Services
 from retention_assets.store.lake import Lake
-from retention_assets.store.location import open_store
 
 
 def deepest(site, kind="jsonb"):
@@ -47,12 +46,12 @@ def ask(site, sql, first=None, last=None):
     ]
 
 
-def copy_to_parquet(site, *days, source="log", url="lake"):
+def copy_to_parquet(site, *days, source="log", url="lake", **options):
     """The copy alone, with no run around it. It goes into `lake` beside the configuration."""
     config = site.configure(parquet={"url": url}).config
     del site.settings["parquet"]
     site.configure()
-    archive = SourceArchive(open_store(config.store), source, config.instance_id)
+    archive = Services(config, **options).archive(source)
     return list(update_parquet(archive, Lake(config, source), *days))
 
 

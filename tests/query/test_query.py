@@ -8,6 +8,9 @@ import yaml
 
 from retention_assets import query
 from retention_assets.errors import ConfigError, RetentionError
+from retention_assets.history.output import fetch_frame
+from retention_assets.history.query import Question
+from tests.journal.support import later
 from tests.query.support import ask, copy_to_parquet, glob
 from tests.restore.support import install_family, run
 from tests.restore.test_first_release import EXPECTED, FIRST, FIXTURE, LAST
@@ -98,6 +101,12 @@ def test_damage_fails_the_query_and_leaves_an_old_file_alone(log, tmp_path):
     assert ask(log, "select count(*) from log", DAY1, DAY2) == [(50,)]
 
 
+def test_a_day_that_was_removed_is_damage_and_not_a_gap(log):
+    shutil.rmtree(log.files(DAY2)[0].parent)
+    with pytest.raises(RetentionError, match=str(DAY2)):
+        ask(log, "select count(*) from log")
+
+
 def test_a_source_that_the_query_does_not_name_is_not_read(site):
     run(site.install_example(rows=3, days=[DAY1]))
     flip_byte(site.files(source="audit")[0])
@@ -116,6 +125,9 @@ def test_the_answer_says_what_it_covers_and_warns_of_the_rest(site):
     assert f"leaves out {before} to {DAY1 - timedelta(1)}, {DAY2}, {TODAY}:" in done.stderr
     assert f"log: covers {DAY1}, {DAY3} (2 days, 4 records)." in done.stderr
     assert query("from log", DAY3, DAY3, site.file).warnings == []
+    tomorrow = Question("from log", site.config, DAY3, **later(1))
+    tomorrow.ask(fetch_frame)
+    assert f"leaves out {TODAY}: not archived" in tomorrow.warnings[0]
     with pytest.raises(ConfigError, match="nothing for log"):
         query("from log", DAY2, DAY2, site.file)
 
