@@ -165,7 +165,8 @@ def _truncate_grants(
 def _reference_grants(references: list[Reference], to: Composable) -> Iterator[Composable]:
     """The columns of foreign keys, by which the archiver sees which records must stay."""
     columns: dict[tuple[str, str], set[str]] = {}
-    for each in (reference for reference in references if reference.keeps):
+    keeping = [each for each in references if each.keeps]
+    for each in keeping:
         referrer, referred = each.referrer, each.table.schema
         own = {*each.key.join, *(_SYSTEM_COLUMNS if each.own else ())}
         columns.setdefault((referrer.namespace, referrer.name), set()).update(own)
@@ -177,7 +178,9 @@ def _reference_grants(references: list[Reference], to: Composable) -> Iterator[C
                 each.label,
             )
             columns.setdefault((referred.namespace, referred.name), set()).add(name)
-    for namespace in sorted({namespace for namespace, _ in columns}):
+    for namespace in sorted(
+        {schema for each in keeping for schema in each.schemas} - {"pg_catalog"}
+    ):
         yield compose("grant usage on schema {s} to {to}", s=Identifier(namespace), to=to)
     for table, names in sorted(columns.items()):
         listed = joined(map(Identifier, sorted(names)))

@@ -11,7 +11,7 @@ from retention_assets.cli.main import app
 from retention_assets.run.outcomes import Failed, Gated, Purged
 from retention_assets.run.partition import purge_partition
 from tests.support.site import DAY1, DAY2, DAY3, at, at_step, only, until
-from tests.tables.tables import LOG, PARTS, child
+from tests.tables.tables import ANY_CASE, LOG, PARTS, child
 
 PART = """
 create table part (id int primary key, log_id int references log on delete cascade, due bool);
@@ -359,3 +359,17 @@ def test_a_backlog_with_no_time_index_is_not_scanned_for_each_day(site):
         return site.sql(counters)[0][1]
 
     assert scans("long", 12) < scans("short", 2) + 5
+
+
+def test_a_key_compares_as_postgresql_does_whatever_its_types_and_collations(tables):
+    tables.create(f"""{LOG} {ANY_CASE} create schema ext; create extension citext schema ext;
+        alter table log add a text collate "C" unique, add b text collate any_case unique,
+                        add c ext.citext unique, add d numeric unique;
+        update log set a = 'x' || id, b = 'x' || id, c = 'x' || id, d = id;
+        create table note (a varchar collate "POSIX" references log (a),
+                           b text collate any_case references log (b),
+                           c ext.citext references log (c), d smallint references log (d));
+        insert into note values ('x1', 'X2', 'X3', 4)""").configure()
+    tables.use_printed_roles()
+    assert len(referred(tables.run())[DAY1]) == 4
+    assert tables.site.ids() == [1, 2, 3, 4, *LATER]

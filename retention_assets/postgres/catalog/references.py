@@ -15,10 +15,21 @@ from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.source import Source, Table
 
 _READABLE = """
-select has_schema_privilege({namespace}, 'usage') and not row_security_active({referrer}::oid)
+select (select bool_and(has_schema_privilege(name, 'usage')) from unnest({schemas}::text[]) name)
+       and not row_security_active({referrer}::oid)
        and bool_and(has_column_privilege({referrer}::oid, own, 'select')
                     and has_column_privilege({referred}::oid, theirs, 'select'))
 from unnest({own}::text[], {theirs}::text[]) pair (own, theirs)"""
+
+# Deterministic collations agree on what is equal, so we take the one that the key's index has.
+_COLLATIONS = """
+select own, n.nspname, c.collname from unnest({own}::text[], {theirs}::text[]) pair (own, theirs)
+join pg_attribute a on (a.attrelid, a.attname) = ({referrer}::oid, own)
+join pg_attribute b on (b.attrelid, b.attname) = ({referred}::oid, theirs)
+join pg_collation other on other.oid = b.attcollation and other.oid <> a.attcollation
+join pg_collation c on c.oid = case when other.collisdeterministic then a.attcollation
+                                    else other.oid end
+join pg_namespace n on n.oid = c.collnamespace"""
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,10 @@ class Reference:
     """It is a child's configured join, so it reaches only rows that go with their record."""
     keeps: bool
     """A record stays online while a row that stays refers to it through this key."""
+    collations: dict[str, tuple[str, str]]
+    """The one to compare by, for each column whose own differs from that of the referred column."""
+    schemas: frozenset[str]
+    """Those of the referring table, and of the operators and collations."""
     readable: bool
     """Whether this role can see which rows refer to which."""
 
@@ -79,14 +94,13 @@ def _reference(
         and all(config.source(name).rows_may_change for name in archived_by)
     )
     restricts = not (key.cascades or key.overwrites)
-    readable = compose(
-        _READABLE,
-        namespace=referrer.namespace,
-        referrer=referrer.oid,
-        referred=table.oid,
-        own=list(key.join),
-        theirs=list(key.join.values()),
-    )
+    columns = {"own": list(key.join), "theirs": list(key.join.values())}
+    parts = {"referrer": referrer.oid, "referred": table.oid, **columns}
+    collations = {
+        own: (s, name) for own, s, name in transaction.rows(compose(_COLLATIONS, **parts))
+    }
+    named = (*key.operators.values(), *collations.values())
+    schemas = frozenset({referrer.namespace, *(schema for schema, _ in named)})
     to_all = key.referred == table.oid
     return Reference(
         key,
@@ -97,5 +111,7 @@ def _reference(
         archived_by=archived_by,
         followed=followed,
         keeps=not (followed or may_overwrite) and (restricts or bool(archived_by)),
-        readable=transaction.value(readable),
+        collations=collations,
+        schemas=schemas,
+        readable=transaction.value(compose(_READABLE, schemas=list(schemas), **parts)),
     )

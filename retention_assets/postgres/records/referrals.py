@@ -125,8 +125,9 @@ def _select(
     key, referrer = reference.key, reference.referrer
     refers: list[Composable] = [
         compose(
-            "t.{theirs} {equals} r.{own}",
+            "t.{theirs} {collate} {equals} r.{own}",
             theirs=_alias(reference.table, theirs),
+            collate=_collate(reference.collations.get(own)),
             equals=key.operators[own].sql,
             own=Identifier(own),
         )
@@ -151,6 +152,10 @@ def _select(
         tail=_probe(not referrer.searchable.isdisjoint(key.join)),
         own=reference.own and rows_of(reference.own),
     )
+
+
+def _collate(name: tuple[str, str] | None) -> Composable:
+    return compose("collate {name}", name=Identifier(*name)) if name else SQL("")
 
 
 def _probe(indexed: bool) -> Composable:
