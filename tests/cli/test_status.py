@@ -57,7 +57,7 @@ def test_all_three_forms_tell_the_same_facts(site, week):
     shutil.rmtree(site.store)
     site.sql("drop table log")
     states = ["purged", "pending_left", "held", "failed", "archived", "missing"]
-    records = {"archived": 50, "purged": 18, "pending": 2, "vanished": 0}
+    records = {"archived": 50, "purged": 18, "pending": 2, "referred": 0, "vanished": 0}
 
     log = facts(site)
     assert [(day["day"], day["state"]) for day in log["calendar"]] == [
@@ -65,7 +65,7 @@ def test_all_three_forms_tell_the_same_facts(site, week):
     ]
     assert (log["records"], log["stored_bytes"], log["failures"]) == (records, stored, 1)
     assert (log["blocker"]["day"], log["blocker"]["reason"]) == (str(week[3]), "failed")
-    assert "stored object" in log["blocker"]["error"]
+    assert "jsonl.gz is damaged" in log["blocker"]["error"]
 
     metrics = samples(site)
     assert [metrics["retention_days", state] for state in states] == [1] * 6
@@ -79,7 +79,7 @@ def test_all_three_forms_tell_the_same_facts(site, week):
     months = {line[2:9]: line[11:42] for line in text.splitlines() if line[2:6].isdigit()}
     assert "".join(months[f"{day:%Y-%m}"][day.day - 1] for day in week) == "#phXa."
     assert f"from {week[2]} 00:00 Asia/Shanghai" in text
-    assert "50 archived, 18 purged, 2 pending, 0 vanished" in text
+    assert "50 archived, 18 purged, 2 pending, 0 referred, 0 vanished" in text
     assert f"{week[3]} has failed, so no later day is purged: {log['blocker']['error']}" in text
     assert f"{week[2]} to {week[2]}: case 7" in text
 
@@ -102,7 +102,13 @@ def test_a_day_counts_whole_after_a_later_revision_and_vanished_rows_show(site):
     site.run()
     first, second, _ = facts(site)["calendar"]
     assert (first["revision"], first["state"]) == (2, "purged")
-    assert first["records"] == {"archived": 10, "purged": 10, "pending": 0, "vanished": 0}
+    assert first["records"] == {
+        "archived": 10,
+        "purged": 10,
+        "pending": 0,
+        "referred": 0,
+        "vanished": 0,
+    }
     assert second["records"]["vanished"] == 3
 
 
@@ -146,7 +152,7 @@ def test_a_restore_counts_only_the_purged_records_that_it_did_bring_back(site):
     assert counts(site) == (25, 25)
 
     site.sql("alter table log drop constraint early")
-    restore(site, into=None)
+    restore(site, into=None, include_vanished=True)
     purge_again(site)
     assert counts(site) == (28, 28)
 

@@ -90,3 +90,17 @@ def test_the_journal_goes_on_after_its_entries_have_expired(log):
 
     assert (errors(run_later(log, 11)), log.ids()) == ([], [])
     assert (expired(log), history(log, **OLD)) == ([DAY1], notes(31, 90))
+
+
+def test_a_rule_that_would_remove_the_copy_sooner_refuses_the_purge(site, s3, bucket):
+    if s3.kind != "minio":
+        pytest.skip("moto does not announce an object's expiry")
+    rule = {"ID": "tidy", "Status": "Enabled", "Filter": {}, "Expiration": {"Days": 30}}
+    s3.client().put_bucket_lifecycle_configuration(
+        Bucket=bucket, LifecycleConfiguration={"Rules": [rule]}
+    )
+    site.use_bucket(s3, bucket).configure(store={"expire_after": "32d", "accept_expiry": True})
+    assert "Lengthen the rule" in errors(site.install_log().run(last=DAY1))[0]
+    assert len(site.ids()) == 30
+    site.configure(store={"expire_after": "30d", "accept_expiry": False})
+    assert (errors(site.run(last=DAY1)), site.ids()) == ([], [])

@@ -72,19 +72,18 @@ def test_a_day_that_is_still_online_is_archived_again_unless_rows_have_gone_too(
 
 
 def test_a_backfill_over_a_long_history_does_not_list_it_for_each_day(site, s3, bucket):
-    with s3_proxy(s3) as proxy:
-        site.use_bucket(proxy, bucket).install_log(days=(DAY1, DAY2, DAY3)).run(last=DAY1)
-        site.sql(
-            "insert into tb_log_archive_run (source, instance_id, schema_version, archive_date) "
-            "select 'log', 'primary', 2, %s - n from generate_series(1, 300) n",
-            DAY1 - timedelta(1),
-        )
-        s3.client().delete_object(Bucket=bucket, Key=site.entry().manifest_key)
-        assert errors(site.work_on(DAY2, archive=True)) == []
+    site.use_bucket(s3, bucket).install_log(days=(DAY1, DAY2, DAY3)).run(last=DAY1)
+    site.sql(
+        "insert into tb_log_archive_run (source, instance_id, schema_version, archive_date) "
+        "select 'log', 'primary', 2, %s - n from generate_series(1, 300) n",
+        DAY1 - timedelta(1),
+    )
+    s3.client().delete_object(Bucket=bucket, Key=site.entry().manifest_key)
+    assert errors(site.work_on(DAY2, archive=True)) == []
 
-        site.sql("update tb_log_archive_source set listed_at = listed_at - interval '6 minutes'")
-        for _ in range(2):
-            assert "is missing" in errors(site.work_on(DAY2, purge=True))[0]
+    site.sql("update tb_log_archive_source set listed_at = listed_at - interval '6 minutes'")
+    for _ in range(2):
+        assert "is missing" in errors(site.work_on(DAY2, purge=True))[0]
 
 
 def test_a_cold_object_is_no_damage(site, s3, bucket):

@@ -1,9 +1,10 @@
+import re
 import shutil
 
 import pytest
 
-from retention_assets.history.verify import reverify_oldest, verify
-from tests.restore.support import add_late_row, archive, reseal, run
+from retention_assets.history.verify import reverify_oldest
+from tests.restore.support import add_late_row, archive, reseal, run, verified
 from tests.support.site import DAY1, DAY2, DAY3, TODAY
 from tests.support.tamper import flip_byte
 
@@ -11,9 +12,14 @@ NO_DATABASE = {"url": {"env": "RETENTION_TEST_UNSET_URL"}}
 
 
 def findings(site, first=None, last=None):
+    """Each with its day, and without the file's key."""
     with site.services() as services:
-        days = list(verify(services, "log", first, last))
-    return [(day.day, finding.subject) for day in days for finding in day.findings]
+        days = verified(services, "log", first, last)
+    return [
+        (day.day, re.sub(r"^The file \S+\.(jsonl|manifest)\.\w+", r"\1", finding.subject))
+        for day in days
+        for finding in day.findings
+    ]
 
 
 @pytest.fixture
@@ -40,7 +46,7 @@ def test_a_finding_is_printed_and_exits_with_1(purged):
     purged.files(DAY2, kind="jsonl.gz")[0].unlink()
     done = purged.cli("verify", "--source", "log")
     assert done.returncode == 1
-    assert f"log {DAY2}  r000001-" in done.stdout
+    assert f"log {DAY2}  The file source=log/" in done.stdout
 
 
 def test_each_kind_of_damage_is_found_from_the_store_alone(purged, tmp_path):
@@ -48,52 +54,62 @@ def test_each_kind_of_damage_is_found_from_the_store_alone(purged, tmp_path):
     manifests, stored = site.files(), site.files(kind="jsonl.gz")[0]
     content, text = stored.read_bytes(), manifests[0].read_text()
     damages = {
-        "stored object": stored.unlink,
-        "stored object size": lambda: stored.write_bytes(content[:-1]),
+        "jsonl is missing": stored.unlink,
+        "jsonl is damaged: its size": lambda: stored.write_bytes(content[:-1]),
         # Byte 4 is in the gzip header's time stamp, which no CRC covers.
-        "stored object SHA-256": lambda: stored.write_bytes(content[:4] + b"!" + content[5:]),
-        "manifest": lambda: manifests[0].write_text(text[:100]),
-        "manifest checksum": lambda: manifests[0].write_text(text.replace(": 30,", ": 29,")),
-        "manifest SHA-256 according to revision 2": lambda: reseal(
-            manifests[0], lambda fields: fields.update(final_when="true")
+        "jsonl is damaged: its SHA": lambda: stored.write_bytes(content[:4] + b"!" + content[5:]),
+        "manifest is not JSON": lambda: manifests[0].write_text(text[:100]),
+        "manifest is damaged: its checksum": lambda: manifests[0].write_text(
+            text.replace(": 30,", ": 29,")
         ),
-        "manifest named by revision 3": manifests[1].unlink,
-        "archive of the day": lambda: shutil.rmtree(stored.parent),
+        "manifest is not the one that revision 2": lambda: reseal(manifests[0], other_rule),
+        "manifest is not the one that the journal": lambda: reseal(manifests[2], other_rule),
+        "manifest is missing": manifests[1].unlink,
+        "manifest is missing.": manifests[2].unlink,
     }
     whole = shutil.copytree(site.store, tmp_path / "whole")
-    for subject, damage in damages.items():
+    for said, damage in damages.items():
         damage()
-        assert findings(site) == [(DAY1, subject)]
+        ((day, subject),) = findings(site)
+        assert (day, subject[: len(said)]) == (DAY1, said)
         shutil.copytree(whole, site.store, dirs_exist_ok=True)
 
-    manifests[0].unlink()
-    manifests[1].unlink()
-    assert findings(site) == [(DAY1, "manifest named by revision 3"), (DAY1, "revisions")]
+    shutil.rmtree(stored.parent)
+    assert findings(site) == [(DAY1, "manifest is missing.")] * 3
 
 
-def test_only_the_ledger_reveals_a_removed_or_edited_newest_revision(purged):
-    purged.files()[-1].unlink()
-    reseal(purged.files(DAY2)[0], lambda fields: fields.update(final_when="true"))
-    shutil.rmtree(purged.files(DAY3)[0].parent)
-    assert findings(purged) == [
-        (DAY1, "manifest named by the ledger"),
-        (DAY2, "manifest SHA-256 according to the ledger"),
-        (DAY3, "manifest named by the ledger"),
-    ]
-    assert findings(purged.configure(database=NO_DATABASE)) == []
+def other_rule(fields):
+    fields.update(final_when="true")
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        ({"purged": "1-31"}, "manifest lists lines"),
+        ({"vanished": "30"}, "manifest lists lines"),
+        ({"manifest_sha256": "0" * 64}, "manifest is not the one that revision 3"),
+    ],
+)
+def test_a_manifests_list_of_earlier_lines_is_checked_without_the_journal(purged, edit, said):
+    shutil.rmtree(purged.files()[0].parents[1] / "journal")
+    purged.configure(database=NO_DATABASE)
+    assert findings(purged) == []
+    reseal(purged.files()[-1], lambda fields: fields["earlier"][0].update(edit))
+    ((day, subject),) = findings(purged)
+    assert (day, subject[: len(said)]) == (DAY1, said)
 
 
 def test_days_not_yet_archived_are_findings_only_in_an_explicit_range(site):
     site.install_log()
     archive(site, last=DAY1)
     assert findings(site) == []
-    assert findings(site, DAY2, TODAY) == [(day, "archive of the day") for day in (DAY2, DAY3)]
+    assert findings(site, DAY2, TODAY) == [(day, "The day has no archive.") for day in (DAY2, DAY3)]
 
 
 def test_debris_and_a_copy_under_another_prefix_are_no_findings(purged, s3, bucket):
     (purged.files()[0].parent / "r000009-20200101T000000000000Z-00000000.jsonl.gz").touch()
     client = s3.client()
-    for path in purged.store.rglob("r*.*"):
+    for path in purged.store.rglob("*.*"):
         key = f"logs/{path.relative_to(purged.store)}"
         client.put_object(Bucket=bucket, Key=key, Body=path.read_bytes())
     assert findings(purged.use_bucket(s3, bucket), DAY1, DAY3) == []
@@ -108,7 +124,7 @@ def test_damage_to_the_newest_revision_makes_the_next_run_write_another(site):
     archive(site)
     assert (site.entry().revision, site.entry().error) == (2, None)
     with site.services() as services:
-        (day,) = verify(services, "log", DAY1, DAY1)
+        (day,) = verified(services, "log", DAY1, DAY1)
     assert [finding.superseded for finding in day.findings] == [True]
     assert site.entry().error is None
 
@@ -125,7 +141,7 @@ def test_a_role_that_cannot_write_the_ledger_still_verifies(purged):
     purged.files()[-1].unlink()
     url = purged.url + "?options=-crole%3Dpg_read_all_data"
     purged.configure(database={"url": url})
-    assert findings(purged) == [(DAY1, "manifest named by the ledger")]
+    assert findings(purged) == [(DAY1, "manifest is missing.")]
     assert purged.entry().verified_at is None
 
 
@@ -133,7 +149,8 @@ def test_reverifying_takes_unchecked_days_first_and_then_the_longest_ago(purged)
     findings(purged, DAY1, DAY1)
     flip_byte(purged.files(DAY3, kind="jsonl.gz")[0])
     with purged.services() as services:
-        rounds = [list(reverify_oldest(services, "log", 2)) for _ in range(2)]
+        stored, ledger = services.archive("log"), services.ledger("log")
+        rounds = [list(reverify_oldest(stored, ledger, 2)) for _ in range(2)]
     assert [[(each.day, len(each.findings)) for each in done] for done in rounds] == [
         [(DAY2, 0), (DAY3, 1)],
         [(DAY1, 0), (DAY2, 0)],
