@@ -136,7 +136,10 @@ class _Checks:
                 )
         with self.database.transaction("snapshot", reading(source)) as transaction:
             require_apart(
-                transaction, source.during([self.day]), self.day, self.inspection.neighbours
+                transaction,
+                source.during([self.day]),
+                source.of_day(self.day),
+                self.inspection.neighbours,
             )
 
     def archivers_ledger(self) -> None:

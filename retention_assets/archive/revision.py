@@ -26,7 +26,6 @@ from retention_assets.format.manifest import (
 )
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.restores import restored
-from retention_assets.postgres.catalog.overlap import require_apart
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import CheckFailed, Verified, gate_if_unchanged
@@ -82,7 +81,7 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
     with day.snapshot() as snapshot:
         if snapshot.taken_at < day.end:
             raise Refused(f"By the database's clock {day.date} is not over. Check both clocks.")
-        require_apart(snapshot.transaction, day.source, day.date, day.inspection.neighbours)
+        day.require_apart(snapshot)
         put_back = predecessor and restored(day.ledger, snapshot.transaction, day.date)
         key = RevisionKey.new(folder, day.date, entry.next_revision, snapshot.taken_at)
         writer = ObjectWriter(day, snapshot)

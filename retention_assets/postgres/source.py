@@ -108,6 +108,15 @@ class Source:
         return self.time.name in self.root.indexed
 
     @property
+    def joins_are_indexed(self) -> bool:
+        """Whether an index finds a row's children, and another a child's parent."""
+        for child in self.tables[1:]:
+            join, parent = child.schema.join, self.tables[child.parent or 0]
+            if child.indexed.isdisjoint(join) or parent.indexed.isdisjoint(join.values()):
+                return False
+        return True
+
+    @property
     def final(self) -> Composable:
         return rule(self.config.final_when)
 

@@ -7,13 +7,16 @@ from datetime import date, datetime
 from functools import cached_property
 from typing import Literal
 
+from psycopg.sql import Composable
+
 from retention_assets.config import Config
 from retention_assets.days import day_end, day_start, period
 from retention_assets.format.manifest import Block
 from retention_assets.journal.writer import Journal
 from retention_assets.ledger.days import Entry, Ledger, Step
 from retention_assets.ledger.lease import Lease
-from retention_assets.postgres.database import Database, settings
+from retention_assets.postgres.catalog.overlap import require_apart
+from retention_assets.postgres.database import Database, Transaction, settings
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.partitions import lock_partitions
 from retention_assets.postgres.records.snapshot import Snapshot
@@ -92,10 +95,26 @@ class LeasedDay:
         return self.finder.whole_day(snapshot, self.date)
 
     def count_online(self, snapshot: Snapshot, *, children: bool = True) -> DayCount:
-        condition = self.whole(snapshot).condition(self.source)
-        with snapshot.reader() as transaction:
-            transaction.prepend(*settings(enable_seqscan="off"))
+        with self._reading_whole(snapshot) as (transaction, condition):
             return count_days(transaction, self.source, [self.date], children, condition)[self.date]
+
+    def require_apart(self, snapshot: Snapshot) -> None:
+        """No row of the day belongs to two sources, or to two records."""
+        if self.inspection.neighbours or len(self.source.tables) > 1:
+            with self._reading_whole(snapshot) as (transaction, condition):
+                require_apart(transaction, self.source, condition, self.inspection.neighbours)
+
+    @contextmanager
+    def _reading_whole(self, snapshot: Snapshot) -> Iterator[tuple[Transaction, Composable]]:
+        whole = self.whole(snapshot)
+        if whole.ctids is None:
+            yield snapshot.transaction, whole.condition(self.source)
+            return
+        with snapshot.reader() as transaction:
+            # The planner overrates the cost of fetching by ctid, and expects too few rows from it.
+            loops = "on" if self.source.joins_are_indexed else "off"
+            transaction.prepend(*settings(enable_seqscan="off", enable_nestloop=loops))
+            yield transaction, whole.condition(self.source)
 
     def report(self, step: Step, done: int, total: int | None = None) -> None:
         self.progress(self.source.name, self.date, step, done, total)

@@ -38,13 +38,15 @@ class RowFinder:
         """A scan for one of the `likely` days notes the later ones too. So for the `possible`."""
         self._ledger, self._likely, self._possible = ledger, set(likely), set(possible)
         self._noted: dict[date, _Noted] = {}
+        self._checked: tuple[Snapshot, date] | None = None
 
     def whole_day(self, snapshot: Snapshot, day: date) -> Span:
         """The span of the whole day. It has ctids unless an index finds the day's rows."""
         if snapshot.source.time_is_indexed:
             return Span(day)
-        if not self._still_holds(snapshot, day):
+        if self._checked != (snapshot, day) and not self._still_holds(snapshot, day):
             self._scan(snapshot, day)
+        self._checked = snapshot, day
         return Span(day, ctids=self._noted[day].found.ctids)
 
     def expects(self, day: date) -> bool:

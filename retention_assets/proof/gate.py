@@ -18,7 +18,6 @@ from retention_assets.format.schema import Definition
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.purges import purged_lines
 from retention_assets.parallel import in_order
-from retention_assets.postgres.catalog.overlap import require_apart
 from retention_assets.postgres.records.ctids import locate
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.survey import oldest_pending
@@ -201,7 +200,7 @@ def _examine(
 ) -> _Online:
     """Raises `Mismatch` if the source is no longer defined as it was archived."""
     with day.snapshot() as snapshot:
-        require_apart(snapshot.transaction, day.source, day.date, day.inspection.neighbours)
+        day.require_apart(snapshot)
         if entry.state == "purged" and not unpurged:
             return _count_what_is_left(day, snapshot, entry, allow_late)
         _require_same_definition(day, revision)

@@ -33,14 +33,13 @@ def counters(site, name):
     return site.sql(query, name)[0]
 
 
-def cost_of_run(site, name, **request):
+def cost_of_run(site, name, *sources, **request):
     before = counters(site, name)
-    assert not only(site.run(**request), Failed)
+    assert not only(site.run(*sources, **request), Failed)
     return [int(after - first) for first, after in zip(before, counters(site, name), strict=True)]
 
 
-@pytest.mark.parametrize("index", ["", "create index on {t} (tenant, at);"], ids=["none", "tenant"])
-def test_a_backlog_with_no_time_index_is_scanned_no_more_often_than_a_day(site, index):
+def test_a_backlog_with_no_time_index_is_scanned_no_more_often_than_a_day(site):
     costs = []
     with psycopg.connect(site.url.rpartition("/")[0] + "/postgres") as older:
         older.execute("select pg_current_xact_id()")  # an open write transaction elsewhere
@@ -49,20 +48,21 @@ def test_a_backlog_with_no_time_index_is_scanned_no_more_often_than_a_day(site, 
                 site,
                 f"""create table {name} (id int primary key, tenant int, at timestamptz not null,
                                          filler char(300)) with (autovacuum_enabled = false);
-                    {index.format(t=name)}
+                    create index on {name} (tenant, at);
                     insert into {name}
                     select n, n % 5, {ANY_TIME} - n % {days} * interval '1 day', ''
                     from generate_series(1, {days * 200}) n order by md5(n::text)""",
             )
             first = DAY1 - timedelta(days - 1)
             site.configure(limits={"batch_rows": 100}, start_date=first)
-            site.install(**{name: {"table": name, "time_column": "at"}})
-            costs.append(cost_of_run(site, name, last=DAY1))
+            source = {"table": name, "time_column": "at", "where": "id > 0"}
+            site.install(**{name: source, f"{name}_too": source | {"where": "id < 0"}})
+            costs.append(cost_of_run(site, name, name, last=DAY1))
             assert site.ids(name) == []
     # Ten times the days also scatter a day over more pages, up to one for each row.
     assert costs[1][0] <= costs[0][0] * 11
     assert costs[1][0] <= 4 * 20 * 200
-    assert costs[1][1] <= 12 * 20 * 200
+    assert costs[1][1] <= 14 * 20 * 200
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """Refuses rows that two sources, or two records, would both claim."""
 
-from datetime import date
-
-from psycopg.sql import SQL, Identifier
+from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.config import Config
 from retention_assets.config.model import table_names
@@ -64,14 +62,14 @@ def _tables(transaction: Transaction, config: Config, name: str) -> list[tuple[s
 
 
 def require_apart(
-    transaction: Transaction, source: Source, day: date, neighbours: dict[str, str | None]
+    transaction: Transaction, source: Source, day: Composable, neighbours: dict[str, str | None]
 ) -> None:
     """Refuse a day in which a row belongs to two sources, or a child row to two parents.
 
-    `neighbours` has the `where` of each other source on the same table.
+    `day` is true for its rows. `neighbours` has the `where` of each other source on the same table.
     """
     for other, scope in neighbours.items():
-        both = all_of([source.of_day(day), rule(scope)])
+        both = all_of([day, rule(scope)])
         if transaction.value(
             compose("select 1 from {t} where {c} limit 1", t=source.root.sql, c=both)
         ):
@@ -79,7 +77,7 @@ def require_apart(
                 f"The sources {source.name} and {other} overlap: some rows of {source.root.label} "
                 "meet the `where` of both. Make the two exclusive."
             )
-    chain = links(source, source.of_day(day), day=SQL("1"))
+    chain = links(source, day, day=SQL("1"))
     for child, link in zip(source.tables[1:], chain[1:], strict=True):
         parent, columns = source.tables[child.parent or 0], list(child.schema.join.values())
         if parent.is_unique(set(columns)):
