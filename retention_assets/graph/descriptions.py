@@ -42,7 +42,7 @@ def of_table(config: Config, source: str, table: str) -> str:
     return f"The application's table {code(table)}."
 
 
-def of_archive(config: Config, source: str) -> str:
+def of_archive(config: Config, names: Names, source: str) -> str:
     settings = config.source(source)
     root, *children = table_names(settings)
     rows = f"rows of {code(root)}" + (f" where {code(settings.where)}" if settings.where else "")
@@ -54,6 +54,9 @@ def of_archive(config: Config, source: str) -> str:
         f"{code(config.timezone)}." + (f" Left out: {listing(omitted)}." if omitted else ""),
         f"{purging(config, source)} {_final_rule(config, source)}",
         "A partition's figures are the day's totals, and `purge` says why it is still online.",
+        # Dagster links no automation to the assets of a job that is made of an op.
+        f"It is kept up to date by the schedule {code(names.catch_up + '_schedule')}, while that "
+        "is switched on under Automation.",
     )
 
 
@@ -65,8 +68,8 @@ def of_purge(config: Config, names: Names, source: str) -> str:
         )
     else:
         partitions = (
-            "Only days that are due have a partition, so a missing one is overdue or on hold. Its "
-            f"observation says why it waits. To keep a day online, launch {code(names.hold)}."
+            "Only days that are due have a partition, so a missing one is overdue or on hold. The "
+            f"same day of `archive` says which. To keep a day online, launch {code(names.hold)}."
         )
     if config.purge.policy == "monthly":
         partitions += " A month that falls due appears when the code location is next reloaded."

@@ -37,6 +37,7 @@ def is_purged(entry: Entry) -> str:
     pending = count(entry.pending_count, "pending row stays", "pending rows stay")
     left = [pending] * bool(entry.pending_count)
     left += [describe_referred(entry.referred)] * bool(entry.referred)
+    left += ["Its archive has expired"] * bool(entry.expired)
     return " ".join(["Purged.", *(f"{each}." for each in left)])
 
 

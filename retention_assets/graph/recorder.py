@@ -7,6 +7,7 @@ from typing import Any
 
 from dagster import (
     AssetCheckEvaluation,
+    AssetCheckKey,
     AssetCheckSeverity,
     AssetMaterialization,
     AssetObservation,
@@ -18,7 +19,7 @@ from retention_assets.alerts.alert import EDITED_ROWS
 from retention_assets.days import day_end, day_start, period
 from retention_assets.graph import metadata
 from retention_assets.graph.events import PENDING_AGE, ROW_COUNT, VANISHED_ROWS, Fault
-from retention_assets.graph.internals import Target, latest_materialization
+from retention_assets.graph.internals import Target, check_results, latest_materialization
 from retention_assets.graph.names import Names
 from retention_assets.history.chain import DayVerified
 from retention_assets.ledger.days import Entry
@@ -62,6 +63,9 @@ class Recorder:
                 yield from self._purged(outcome)
             case Copied():
                 yield from self._copied(outcome)
+            case NotPurged(reason="expired"):
+                self.log.info(f"{outcome.source} {outcome.day}: {outcome.message}.")
+                yield from self.note_purged(self._entry(outcome.source, outcome.day))
             case NotPurged():
                 self.log.log(
                     logging.WARNING if outcome.blocked else logging.INFO,
@@ -88,7 +92,10 @@ class Recorder:
         source, day = entry.source, entry.archive_date
         facts = self._retrying(metadata.of_purged_day, self.services, entry) | more
         yield AssetMaterialization(self.names.asset(source, "purge"), None, facts, str(day))
-        yield from self._note_purge(source, day, metadata.is_purged(entry))
+        yield from self.note_purged(entry)
+
+    def note_purged(self, entry: Entry) -> Iterator[Event]:
+        return self._note_purge(entry.source, entry.archive_date, metadata.is_purged(entry))
 
     def archived_elsewhere(self, entry: Entry) -> Event:
         facts = metadata.of_archived_day(self.services, entry)
@@ -202,6 +209,8 @@ class Recorder:
         self.faults.append(Fault.of(failed))
         source, day = failed.source, failed.day
         if day is None:
+            if failed.error is self.services.losses.get(source):
+                yield from self._lost_files(source)
             return
         if failed.step == "parquet":
             yield self._evaluation(source, day, ROW_COUNT, False, str(failed.error), {})
@@ -219,6 +228,16 @@ class Recorder:
             metadata={"failed": failed.step, "why": str(failed.error)},
         )
 
+    def _lost_files(self, source: str) -> Iterator[Event]:
+        """The loss fails the whole source. Each day that has lost a file shows it too, once."""
+        entries = self._retrying(self.services.ledger(source).entries)
+        lost = {day: e.lost for day, e in entries.items() if e.lost and not e.loss_acknowledged}
+        key = AssetCheckKey(self.names.asset(source, "archive"), "stored_object")
+        shown = check_results(self.instance, key, lost)
+        for day, said in lost.items():
+            if shown.get(day) is not False:
+                yield self._evaluation(source, day, key.name, False, said, {})
+
     def _verified(self, verified: DayVerified) -> Iterator[Event]:
         """Damage to a revision that was replaced in time needs nobody, so it only gets logged."""
         source, day, zone = verified.source, verified.day, self.services.config.timezone
@@ -227,15 +246,17 @@ class Recorder:
             level = logging.WARNING if finding.superseded else logging.CRITICAL
             self.log.log(level, f"{source} {day}: {finding}")
         sound = str(len(verified.revisions))
-        check = Check(
-            "stored_object", True, "Every revision was read back whole.", sound, sound, when
-        )
+        said = "Expired, by store.expire_after." if verified.expired else "Read back whole."
+        check = Check("stored_object", True, said, sound, sound, when)
         if findings := [finding for finding in verified.findings if not finding.superseded]:
             first, message = findings[0], "; ".join(map(str, findings))
             check = Check("stored_object", False, first.subject, first.expected, first.found, when)
             self.faults.append(
                 Fault(source=source, day=day, step="verify", message=message, checks=(check,))
             )
+        elif verified.cold:
+            self.log.info(f"{source} {day} is in cold storage, and was not read.")
+            return
         yield from self._checks(source, day, [check])
 
     def _evaluation(

@@ -19,7 +19,7 @@ from retention_assets.graph.recorder import Event, Recorder
 from retention_assets.graph.schedule import default_status
 from retention_assets.graph.steps import chosen_sources, day_in_config, job_of, recording
 from retention_assets.history.chain import DayVerified
-from retention_assets.history.verify import reverify_oldest, verify
+from retention_assets.history.verify import reverify_oldest, verify, verify_journal
 from retention_assets.run.day import Steps, work_on_day
 from retention_assets.words import count
 
@@ -49,13 +49,18 @@ def verify_jobs(config: Config, names: Names) -> tuple[JobDefinition, JobDefinit
                 yield from _record(recorder, source, _in_turn(recorder, source, config.days))
         yield Output(None)
 
-    @op(name=names.verify, description=f"Reads the chosen {what}, and fails on damage.", **shared)
+    @op(
+        name=names.verify,
+        description=f"Reads the chosen {what}, and the journal. Fails on damage.",
+        **shared,
+    )
     def verify_range(context: OpExecutionContext, config: Verify) -> Iterator[Any]:
         with recording(context, names) as recorder:
             first, last = (day_in_config(d) if d else None for d in (config.first, config.last))
             require_range(first, last)
             for source in chosen_sources(recorder.services.config, config.sources):
                 yield from _record(recorder, source, _in_range(recorder, source, first, last))
+                _check_journal(recorder, source)
         yield Output(None)
 
     return job_of(reverify), job_of(verify_range)
@@ -85,14 +90,15 @@ def _in_range(
 
 
 def _in_turn(recorder: Recorder, source: str, days: int) -> Iterator[DayVerified]:
-    """A day that shows as damaged does not wait for its turn, unless a hold gives it up."""
+    """A day that shows as damaged does not wait for its turn, unless it was given up."""
     services, damaged = recorder.services, _shown_as_damaged(recorder, source)
     archive, ledger = services.archive(source), services.ledger(source)
     for verified in reverify_oldest(archive, ledger, days):
         damaged.discard(verified.day)
         yield verified
     for day in sorted(damaged):
-        if ledger.entry(day).hold is None:
+        entry = ledger.entry(day)
+        if entry.hold is None and not entry.loss_acknowledged:
             yield from _in_range(recorder, source, day, day)
 
 
@@ -104,13 +110,32 @@ def _record(recorder: Recorder, source: str, read: Iterable[DayVerified]) -> Ite
             days += 1
             before = len(recorder.faults)
             yield from recorder.record(verified)
-            if verified.day in damaged and len(recorder.faults) == before:
+            sound = len(recorder.faults) == before and not (verified.cold or verified.expired)
+            if sound and verified.day in damaged:
                 yield from _mend(recorder, source, verified.day)
         unsound = len(recorder.faults) - faults
         recorder.log.info(f"{source}: read {count(days, 'day')} back; {unsound or 'none'} failed.")
     except RetentionError as error:
-        where = {"source": source, "step": "verify"}
-        recorder.faults.append(Fault.of(error).model_copy(update=where))
+        _note_fault(recorder, source, error)
+
+
+def _check_journal(recorder: Recorder, source: str) -> None:
+    try:
+        journal = verify_journal(
+            recorder.services.archive(source), recorder.services.ledger(source)
+        )
+    except RetentionError as error:
+        _note_fault(recorder, source, error)
+        return
+    for finding in journal.findings:
+        _note_fault(recorder, source, RetentionError(str(finding)))
+    if journal.head and not journal.findings:
+        entries = count(journal.entries, "entry", "entries")
+        recorder.log.info(f"{source}: the journal has {entries}, and its head is {journal.head}.")
+
+
+def _note_fault(recorder: Recorder, source: str, error: RetentionError) -> None:
+    recorder.faults.append(Fault.of(error).model_copy(update={"source": source, "step": "verify"}))
 
 
 def _mend(recorder: Recorder, source: str, day: date) -> Iterator[Event]:

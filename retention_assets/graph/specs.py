@@ -53,7 +53,7 @@ def specs_of(config: Config, names: Names, source: str) -> Specs:
     archive = AssetSpec(
         names.asset(source, "archive"),
         deps=upstream,
-        description=descriptions.of_archive(config, source),
+        description=descriptions.of_archive(config, names, source),
         partitions_def=days,
         # This sees a schedule that has stopped. A gap shows as a missing partition.
         freshness_policy=FreshnessPolicy.time_window(

@@ -19,6 +19,7 @@ from dagster import (
 from retention_assets.alerts.ledger import count_pending, impatient
 from retention_assets.config import Config
 from retention_assets.errors import RetentionError
+from retention_assets.graph import metadata
 from retention_assets.graph.descriptions import listing
 from retention_assets.graph.events import PENDING_AGE
 from retention_assets.graph.internals import check_results
@@ -42,6 +43,7 @@ def refresh(recorder: Recorder, source: str) -> Iterator[Event]:
         entries = [e for e in recorder.services.ledger(source).entries().values() if e.revision]
         yield from _unrecorded_days(recorder, source, entries)
         yield from changed_reasons(recorder, source)
+        yield from _changed_purged_days(recorder, source, entries)
         yield from _changed_pending_ages(recorder, source, entries)
     except RetentionError as error:
         recorder.log.warning(f"{source}: its other partitions are not brought up to date. {error}")
@@ -123,6 +125,15 @@ def _unrecorded_days(recorder: Recorder, source: str, entries: list[Entry]) -> I
             yield recorder.archived_elsewhere(entry)
         if entry.state == "purged" and str(entry.archive_date) not in purged:
             yield from recorder.is_purged(entry)
+
+
+def _changed_purged_days(recorder: Recorder, source: str, entries: list[Entry]) -> Iterator[Event]:
+    """Such as those whose archive has expired, or that were purged again without Dagster."""
+    purged = {entry.archive_date: entry for entry in entries if entry.state == "purged"}
+    shown = _last_observed(recorder.instance, recorder.names.asset(source, "archive"), [*purged])
+    for day, entry in purged.items():
+        if shown.get(day, {}).get(metadata.PURGE) != metadata.is_purged(entry):
+            yield from recorder.note_purged(entry)
 
 
 def _changed_pending_ages(recorder: Recorder, source: str, entries: list[Entry]) -> Iterator[Event]:

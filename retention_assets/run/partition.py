@@ -81,11 +81,13 @@ def _purge(
 ) -> Iterator[Outcome]:
     entry = services.ledger(source).entry(day)
     waiting = reason_to_wait(services, entry)
-    if entry.state == "purged" and waiting:  # a hold or a switch that came later undoes nothing
+    if entry.state == "purged" and planned_wait(services, entry):  # such as a hold that came later
         yield Purged.of(entry, Removed({}), 0)
     elif entry.state == "purged" or waiting or not services.policy.proven_together(day):
         steps = Steps(archive=archive, purge=True, allow_late=True)
-        yield from work_on_day(services, source, day, steps)
+        for outcome in work_on_day(services, source, day, steps):
+            expired = isinstance(outcome, NotPurged) and outcome.reason == "expired"
+            yield Purged.of(entry, Removed({}), 0) if expired else outcome
     else:
         others = []
         for outcome in purge_month(services, day, None, may_archive=may_archive):

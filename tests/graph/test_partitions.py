@@ -169,3 +169,29 @@ def test_days_done_where_dagster_did_not_see_it_are_not_left_missing(site, graph
     assert graph.catch_up().success
     assert (graph.days("log/archive"), graph.days("log/purge")) == ([DAY1, DAY2, DAY3], [DAY1])
     assert graph.facts("log/purge")["rows_purged"] == 30
+
+
+def test_a_lost_file_shows_on_its_day_until_it_is_back_and_so_does_the_journal(site, graph):
+    site.configure(start_date=DAY3).install_log(rows=2, days=[DAY3])
+    graph.catch_up()
+    (file,) = site.files(DAY3, kind="jsonl.gz")
+    file.rename(aside := site.file.with_name("aside"))
+    assert not graph.catch_up().success
+    assert graph.checks(DAY3)[0] == "FAILED"
+
+    aside.rename(file)
+    said = graph.log(graph.launch("verify"), logging.INFO)
+
+    assert graph.checks(DAY3, names=CHECKS) == GREEN
+    assert f"its head is {graph.facts('log/archive', DAY3)['journal_head']}" in said[-1]
+
+
+def test_an_expired_day_says_so_and_fails_nothing(site, graph):
+    site.configure(start_date=DAY3).install_log(rows=2, days=[DAY3]).run()
+    site.configure(store={"expire_after": "1ms"})
+    for file in site.files(DAY3, kind="*"):
+        file.unlink()
+    assert graph.catch_up().success
+    assert graph.shown("log/archive", DAY3)["purge"] == "Purged. Its archive has expired."
+    assert all(run.success for run in (graph.day(DAY3), graph.materialize(DAY3)))
+    assert "not_purged" not in graph.shown("log/purge", DAY3)

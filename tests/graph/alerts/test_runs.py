@@ -77,7 +77,7 @@ def test_a_refused_month_says_why_and_another_cause_is_told_too(site, graph, wat
     assert f"Nothing of {last:%Y-%m} is purged" in alert["detail"]
     assert f"log {last} has 1 pending row" in alert["detail"]
 
-    site.sql("update log set state = 'open' where id = 2")
+    site.sql("insert into log (at, state) select at, state from log where id = 1")
     graph.catch_up(last=str(last))
     assert watcher.tick("run") == []
 
