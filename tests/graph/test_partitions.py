@@ -7,8 +7,11 @@ import pytest
 from dagster import AssetKey, AssetSelection, build_sensor_context
 
 from retention_assets.admin.holds import add_hold
+from retention_assets.graph.names import Names
+from retention_assets.graph.recorder import Recorder
+from retention_assets.run.partition import archive_and_purge_partition, gate_partition
 from tests.graph.support import CHECKS
-from tests.support.site import DAY1, DAY2, DAY3, TODAY
+from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
 from tests.support.tamper import flip_byte
 
 GREEN = ["SUCCEEDED"] * len(CHECKS)
@@ -186,12 +189,20 @@ def test_a_lost_file_shows_on_its_day_until_it_is_back_and_so_does_the_journal(s
     assert f"its head is {graph.facts('log/archive', DAY3)['journal_head']}" in said[-1]
 
 
-def test_an_expired_day_says_so_and_fails_nothing(site, graph):
-    site.configure(start_date=DAY3).install_log(rows=2, days=[DAY3]).run()
-    site.configure(store={"expire_after": "1ms"})
+def test_an_expired_day_says_so_and_stays_purged(site, graph):
+    """A run cannot be given a later clock, so this records a run's outcomes by hand."""
+    site.configure(start_date=DAY3, store={"expire_after": "1d"}).install_log(rows=2, days=[DAY3])
+    graph.catch_up()
     for file in site.files(DAY3, kind="*"):
         file.unlink()
-    assert graph.catch_up().success
+
+    with site.services(clock=lambda: at(TODAY + timedelta(3))) as services:
+        recorder = Recorder(graph.instance, logging.getLogger(), services, Names())
+        for step in (archive_and_purge_partition, gate_partition):
+            for outcome in step(services, "log", DAY3):
+                for event in recorder.record(outcome):
+                    graph.instance.report_runless_asset_event(event)
+
+    assert recorder.faults == []
     assert graph.shown("log/archive", DAY3)["purge"] == "Purged. Its archive has expired."
-    assert all(run.success for run in (graph.day(DAY3), graph.materialize(DAY3)))
     assert "not_purged" not in graph.shown("log/purge", DAY3)
