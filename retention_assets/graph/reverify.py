@@ -91,7 +91,8 @@ def _in_range(
 
 def _in_turn(recorder: Recorder, source: str, days: int) -> Iterator[DayVerified]:
     """A day that shows as damaged does not wait for its turn, unless it was given up."""
-    services, damaged = recorder.services, _shown_as_damaged(recorder, source)
+    services = recorder.services
+    damaged = {day for day, passed in _shown(recorder, source).items() if passed is False}
     archive, ledger = services.archive(source), services.ledger(source)
     for verified in reverify_oldest(archive, ledger, days):
         damaged.discard(verified.day)
@@ -105,13 +106,13 @@ def _in_turn(recorder: Recorder, source: str, days: int) -> Iterator[DayVerified
 def _record(recorder: Recorder, source: str, read: Iterable[DayVerified]) -> Iterator[Event]:
     try:
         recorder.services.require_ledger()
-        damaged, faults, days = _shown_as_damaged(recorder, source), len(recorder.faults), 0
+        shown, faults, days = _shown(recorder, source), len(recorder.faults), 0
         for verified in read:
             days += 1
             before = len(recorder.faults)
             yield from recorder.record(verified)
             sound = len(recorder.faults) == before and not (verified.cold or verified.expired)
-            if sound and verified.day in damaged:
+            if sound and not shown.get(verified.day, True):
                 yield from _mend(recorder, source, verified.day)
         unsound = len(recorder.faults) - faults
         recorder.log.info(f"{source}: read {count(days, 'day')} back; {unsound or 'none'} failed.")
@@ -139,13 +140,12 @@ def _note_fault(recorder: Recorder, source: str, error: RetentionError) -> None:
 
 
 def _mend(recorder: Recorder, source: str, day: date) -> Iterator[Event]:
-    """The damage took the day's other checks and its partition with it, so all are taken again."""
-    recorder.log.info(f"{source} {day}: its files are sound again. Repeating its other checks.")
+    """A failed run takes the day's other checks and its partition with it, so all are redone."""
+    recorder.log.info(f"{source} {day}: its files are sound. Repeating its other checks.")
     for outcome in work_on_day(recorder.services, source, day, Steps(archive=True)):
         yield from recorder.record(outcome)
 
 
-def _shown_as_damaged(recorder: Recorder, source: str) -> set[date]:
+def _shown(recorder: Recorder, source: str) -> dict[date, bool | None]:
     key = AssetCheckKey(recorder.names.asset(source, "archive"), "stored_object")
-    shown = check_results(recorder.instance, key, recorder.services.ledger(source).entries())
-    return {day for day, passed in shown.items() if passed is False}
+    return check_results(recorder.instance, key, recorder.services.ledger(source).entries())
