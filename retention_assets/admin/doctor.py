@@ -1,4 +1,4 @@
-"""Tries whatever a run relies on, and changes nothing in the database."""
+"""Tries whatever a run relies on, and writes nothing to the database but a standby's markers."""
 
 from collections.abc import Generator, Iterator
 from contextlib import suppress

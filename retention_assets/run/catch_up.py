@@ -59,7 +59,8 @@ def run(services: Services, request: Request) -> Iterator[Outcome]:
     for source in referring_first(services, selected) if request.purge else selected:
         days = selected[source]
         try:
-            for due in retrying(services.config.limits, source)(_plan, services, source, days):
+            retried = retrying(services.config.limits, source)
+            for due in retried(_plan, services, source, days, watch=request.archive):
                 of_round = rounds.setdefault(services.policy.round_of(due.entry.archive_date), {})
                 of_round.setdefault(source, []).append(due)
                 if _needs_work(services, request, due):
@@ -93,16 +94,16 @@ def days_that_are_over(services: Services, request: Request) -> dict[str, list[d
     return {source: [day for day in days if day < today] for source, days in selected.items()}
 
 
-def _plan(services: Services, source: str, days: list[date]) -> list[Due]:
+def _plan(services: Services, source: str, days: list[date], *, watch: bool) -> list[Due]:
     services.journal(source, list_again=True)
-    return due_days(services, source, days)
+    return due_days(services, source, days, watch=watch)
 
 
-def due_days(services: Services, source: str, days: list[date]) -> list[Due]:
+def due_days(services: Services, source: str, days: list[date], *, watch: bool = True) -> list[Due]:
     """It only reads."""
     for strays in describe_strays(services, source):
         log.warning("%s: %s", source, strays)
-    return find_due(services, source, days)
+    return find_due(services, source, days, watch=watch)
 
 
 def _needs_work(services: Services, request: Request, due: Due) -> bool:

@@ -29,15 +29,15 @@ def due_by_ledger(services: Services, source: str, days: list[date]) -> list[Due
     return _due(_entries(services, source, days), {})
 
 
-def find_due(services: Services, source: str, days: list[date]) -> list[Due]:
+def find_due(services: Services, source: str, days: list[date], *, watch: bool = True) -> list[Due]:
     """Also those whose rows have changed. It takes two counts, however long the history.
 
     Of the archived days that are still online, it looks at the newest. A change to any other is
-    found when that day comes to be purged.
+    found when that day comes to be purged. A run that archives nothing need not `watch` any.
     """
     inspected, entries = services.inspect(source).source, _entries(services, source, days)
     purged = [entry.archive_date for entry in entries if entry.state == "purged"]
-    watched = set(_watched(entries))
+    watched = set(_watched(entries) if watch else ())
     counts: dict[date, DayCount] = {}
     for lot in in_lots(inspected, [*purged, *watched]):
         with services.snapshot(source) as snapshot:

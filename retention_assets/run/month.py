@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from retention_assets.errors import Refused, RetentionError
 from retention_assets.ledger.days import Entry
-from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import count_days
 from retention_assets.retries import retrying
 from retention_assets.run.day import Steps, work_on_day
@@ -95,8 +94,8 @@ def look_ahead(services: Services, day: date) -> _Obstacle | None:
 
 def _in_the_way(services: Services, source: str, days: list[date]) -> _Obstacle | None:
     inspection = services.inspect(source)
-    with services.database.transaction("snapshot", reading(inspection.source)) as transaction:
-        counts = count_days(transaction, inspection.source, days, children=False)
+    with services.snapshot(source) as snapshot:
+        counts = count_days(snapshot.transaction, inspection.source, days, children=False)
     for day, online in counts.items():
         if online.pending[0]:
             return _Obstacle(source, day, f"has {count(online.pending[0], 'pending row')}")
