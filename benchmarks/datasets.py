@@ -102,31 +102,17 @@ def uuid_keys(base):
 
 
 def partitioned(base):
-    """A partition for the day, and others for the rows that are written now."""
+    """A partition for the day, and another for the rows that are written now."""
 
     def load(connection):
-        connection.execute(f"""
-            alter table tb_integration_log rename to plain;
-            create table tb_integration_log (like plain including defaults including identity)
-                partition by range (created_at);
-            create table the_day partition of tb_integration_log
-                for values from ('{START}') to ('{END}')""")
-        for n in range(-1, 3):
-            day = date.today() + timedelta(n)
-            connection.execute(f"""create table day_{n + 1} partition of tb_integration_log
-                for values from ('{day_start(day, ZONE)}') to ('{day_end(day, ZONE)}')""")
-        connection.execute(f"""
-            insert into tb_integration_log overriding system value table plain;
-            drop table plain;
-            alter table tb_integration_log alter id restart with {base.rows + 1},
-                add primary key (id, created_at);
-            create index on tb_integration_log (created_at)""")
+        data.partition_integration_log(connection, [DAY], ZONE)
 
-    truncates = """select $$begin;
-        lock table the_day;
-        create temporary table kept as select * from the_day where result = 'pending';
-        truncate the_day;
-        insert into the_day overriding system value table kept;
+    leaf = f"day_{DAY:%Y%m%d}"
+    truncates = f"""select $$begin;
+        lock table {leaf};
+        create temporary table kept as select * from {leaf} where result = 'pending';
+        truncate {leaf};
+        insert into {leaf} overriding system value table kept;
         commit$$"""
     source = base.source | {"truncate_partitions": True}
     return replace(

@@ -94,6 +94,10 @@ class SourceStatus:
         return sum(entry.stored_bytes for entry in self.entries)
 
     @property
+    def freed_bytes(self) -> int:
+        return sum(entry.freed_bytes for entry in self.entries)
+
+    @property
     def failures(self) -> int:
         """Every step that ever failed, whether or not it has succeeded since."""
         return sum(entry.failures for entry in self.entries)

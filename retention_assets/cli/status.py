@@ -65,6 +65,8 @@ def _facts(config: Config, status: SourceStatus) -> Iterator[tuple[str, str]]:
     yield "purge", policy if config.purge.enabled else "off"
     newest = f", up to {status.newest_day}" if status.newest_day else ""
     yield "stored", f"{decimal(status.stored_bytes)}{newest}"
+    if status.freed_bytes:
+        yield "freed", f"{decimal(status.freed_bytes)}, by truncating partitions"
     yield "records", ", ".join(f"{number:,} {state}" for state, number in status.records.items())
     yield "failures", f"{status.failures:,} ever, {count(len(status.failed), 'day')} failed now"
     if blocker := status.blocker:
@@ -156,6 +158,7 @@ def _source_json(status: SourceStatus, keep_days: int | None) -> dict[str, Any]:
         "newest_day": status.newest_day,
         "archived_at": status.archived_at,
         "stored_bytes": status.stored_bytes,
+        "freed_bytes": status.freed_bytes,
         "records": status.records,
         "referred": status.referred,
         "days": status.days,
@@ -192,6 +195,7 @@ def print_metrics(services: Services, statuses: list[SourceStatus]) -> None:
         "records", "Records archived, purged, pending, referred to and vanished.", "state"
     )
     stored = gauge("stored_bytes", "Compressed size of all revisions.")
+    freed = gauge("freed_bytes", "Disk space that truncating partitions gave back.")
     failures = gauge("failures", "Steps that ever failed, for the store or any other cause.")
     failed = gauge("failed_days", "Days whose last attempt failed at this step.", "step")
     blocked = gauge("blocked", "1 if a day keeps other days from being purged.")
@@ -207,6 +211,7 @@ def print_metrics(services: Services, statuses: list[SourceStatus]) -> None:
         for step in get_args(Step):
             failed.labels(*own, step).set(sum(e.failed_step == step for e in status.failed))
         stored.labels(*own).set(status.stored_bytes)
+        freed.labels(*own).set(status.freed_bytes)
         failures.labels(*own).set(status.failures)
         blocked.labels(*own).set(status.blocker is not None)
         enabled.labels(*own).set(services.config.purge.enabled)

@@ -5,7 +5,7 @@ from typing import Any
 
 from psycopg import Connection
 
-from retention_assets.days import day_start
+from retention_assets.days import day_end, day_start
 
 SOURCES: dict[str, Any] = {
     "audit": {
@@ -65,6 +65,19 @@ create table tb_integration_log (
 );
 create index on tb_integration_log (created_at)"""
 
+_PARTITIONED = """
+alter table tb_integration_log rename to plain;
+create table tb_integration_log (like plain including defaults including identity)
+    partition by range (created_at);
+{partitions};
+insert into tb_integration_log overriding system value table plain;
+drop table plain;
+alter table tb_integration_log add primary key (id, created_at);
+select setval(pg_get_serial_sequence('tb_integration_log', 'id'), max(id)) from tb_integration_log;
+create index on tb_integration_log (created_at)"""
+
+_PARTITION = "create table {} partition of tb_integration_log for values from ('{}') to ('{}')"
+
 # Spread over 23 hours, which every day has.
 _ROWS = """
 select n, %(start)s + n * interval '23 hours' / %(rows)s as at,
@@ -109,6 +122,14 @@ order by id"""
 
 def create_tables(connection: Connection[Any]) -> None:
     connection.execute(_TABLES)
+
+
+def partition_integration_log(connection: Connection[Any], days: list[date], zone: str) -> None:
+    """Gives it a partition for each of `days`, such as day_20260818, and one for later rows."""
+    bounds = [(f"day_{day:%Y%m%d}", day_start(day, zone), day_end(day, zone)) for day in days]
+    recent = _PARTITION.format("recent", day_end(days[-1], zone), "infinity")
+    partitions = ";\n".join([*(_PARTITION.format(*each) for each in bounds), recent])
+    connection.execute(_PARTITIONED.format(partitions=partitions))
 
 
 def add_integration_rows(

@@ -39,6 +39,7 @@ _ROWS_A_DAY = 25_000
 Kind = TypeVar("Kind")
 
 _QUESTION = "select result, count(*) from integration group by all order by all"
+_SIZE = "select sum(pg_total_relation_size(relid)) from pg_partition_tree('tb_integration_log')"
 _DIGEST = "select md5(string_agg(t::text, '' order by id)) from {rows}"
 
 
@@ -70,12 +71,14 @@ def throwaway_installation(
         psycopg.connect(postgres.url, autocommit=True) as connection,
     ):
         data.create_tables(connection)
+        data.partition_integration_log(connection, days, ZONE)
         for day in days:
             stuck = STUCK_ROWS if day == days[0] else 0
             data.add_integration_rows(connection, day, ZONE, rows_a_day, stuck)
             data.add_audit_events(connection, day, ZONE, rows_a_day // 5)
         _todays_traffic(postgres.url)
         file = folder / "retention.yaml"
+        truncating = data.SOURCES["integration"] | {"truncate_partitions": True}
         settings = {
             "timezone": ZONE,
             "start_date": days[0],
@@ -83,7 +86,7 @@ def throwaway_installation(
             "purge": {"enabled": True, "keep_days": keep_days, "audit_sql": data.AUDIT_SQL},
             # The days are for the visitor to materialize.
             "schedule": {"enabled": False},
-            "sources": data.SOURCES,
+            "sources": data.SOURCES | {"integration": truncating},
         }
         file.write_text(yaml.safe_dump(settings, sort_keys=False))
         config = load_config(file)
@@ -107,9 +110,8 @@ def _todays_traffic(url: str) -> None:
 
 
 def play(demo: Installation, say: Callable[[str], None]) -> None:
-    logging.getLogger("retention_assets").setLevel(
-        logging.CRITICAL + 1
-    )  # the scenes report the failures
+    # The scenes report the failures themselves.
+    logging.getLogger("retention_assets").setLevel(logging.CRITICAL + 1)
     story = _Story(demo)
     scenes = (story.archive, story.tamper, story.rerun, story.finish_one, story.restore, story.ask)
     say(story.opening())
@@ -147,7 +149,7 @@ class _Story:
         )
 
     def tamper(self) -> str:
-        events = self._demo.count(self._events)
+        events, size = self._demo.count(self._events), self._megabytes()
         self._demo.connection.execute("update tb_audit_event set actor_id = 'nobody' where id = 42")
         outcomes = self._run(archive=False)
         failures = _only(Failed, outcomes)
@@ -160,7 +162,8 @@ class _Story:
             f"{check.name} expected {check.expected[:12]}, found {check.found[:12]}.\n"
             f"All {events:,} events stay, and {len(_only(NotPurged, outcomes))} later days wait.\n"
             f"The other source goes on: {_deleted(outcomes):,} integration rows are purged, and "
-            f"the {self._pending()} pending rows stay."
+            f"the {self._pending()} pending rows stay.\nIts partitions are truncated, so the disk "
+            f"comes back: the table shrinks from {size:.1f} MB to {self._megabytes():.1f} MB."
         )
 
     def rerun(self) -> str:
@@ -211,6 +214,9 @@ class _Story:
             self._demo.config, request, on_outcome=outcomes.append, progress=lambda *_: None
         )
         return outcomes
+
+    def _megabytes(self) -> float:
+        return float(self._demo.connection.execute(_SIZE).fetchall()[0][0]) / 1e6
 
     def _pending(self) -> int:
         return self._demo.count("tb_integration_log where result = 'pending'")
