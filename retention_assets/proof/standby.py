@@ -15,9 +15,10 @@ What was read counts only once the `with` block has ended without an error.
 import logging
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 
 from psycopg.sql import SQL
 
@@ -28,6 +29,7 @@ from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import DATABASE_ID, Database, Transaction
 from retention_assets.postgres.failures import READ_URL, SNAPSHOT_NOT_HERE
 from retention_assets.postgres.inspection import Inspection
+from retention_assets.postgres.partitions import lock_partitions
 from retention_assets.postgres.records.snapshot import Snapshot, export_snapshot, take_snapshot
 
 log = logging.getLogger(__name__)
@@ -44,15 +46,24 @@ _OLDEST_RUNNING = SQL("select pg_snapshot_xmin(pg_current_snapshot())::text::int
 
 @contextmanager
 def snapshot_for_reading(
-    ledger: Ledger, inspection: Inspection, standby: Database | None, write: Callable[..., object]
+    ledger: Ledger,
+    inspection: Inspection,
+    standby: Database | None,
+    write: Callable[..., object],
+    days: Collection[date] = (),
 ) -> Iterator[Snapshot]:
-    """On the standby, if there is one. `write` commits statements on the primary."""
+    """On the standby, if there is one. `write` commits statements on the primary.
+
+    `days` are those whose partitions the caller is going to lock.
+    """
     # With a standby, the primary's snapshot reads nothing. It keeps VACUUM and DDL from writing WAL
     # that the standby could not replay past us, with or without hot_standby_feedback.
     with take_snapshot(ledger.database, inspection) as on_primary:
         if standby is None:
             yield on_primary
             return
+        if days:
+            lock_partitions(on_primary.transaction, inspection.source, days)
         with standby.held("snapshot") as holder:
             session = _Session(ledger, inspection, standby, holder, write)
             try:

@@ -148,6 +148,31 @@ def test_vacuum_on_the_primary_neither_cancels_us_nor_stalls_the_replay(site, re
     assert site.ids() == []
 
 
+def test_a_partition_is_locked_on_the_primary_while_the_standby_reads_it(site):
+    def lock():
+        with pytest.raises(psycopg.errors.LockNotAvailable):
+            site.sql("do $$ begin lock table leaf nowait; end $$")
+        tried.append(True)
+
+    site.sql(f"""
+        create table log (id int, at timestamptz, primary key (id, at)) partition by range (at);
+        create table leaf partition of log for values from ('{at(DAY1, 0)}') to ('{at(DAY1, 24)}');
+        create index on log (at);
+        insert into log select generate_series(1, 30), '{at(DAY1)}'""")
+    site.install(log={"table": "log", "time_column": "at", "truncate_partitions": True})
+    tried = []
+    assert errors(site.run(progress=at_step("archive", lock))) == ""
+    assert (tried, len(site.records())) == ([True], 30)
+    assert site.value("select pg_relation_size('leaf')") == 0
+
+
+def test_old_markers_are_removed(site):
+    site.install_log().archive()
+    site.sql("update tb_log_archive_marker set created_at = '2000-01-01'")
+    site.purge()
+    assert site.value("select min(created_at) > '2001-01-01' from tb_log_archive_marker")
+
+
 @pytest.mark.parametrize("conflict", ["lock", "pin"])
 def test_we_give_way_to_the_replay(site, replication, conflict):
     site.install_log()
