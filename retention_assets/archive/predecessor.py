@@ -133,7 +133,7 @@ def _moved_to_other_days(day: LeasedDay, since: str, gone: Excerpt) -> LineSet:
     for entry in day.ledger.entries().values() if left.lines else ():
         if entry.archive_date < day.date and entry.key and entry.key.stamp > since:
             for revision in day.archive.revisions(entry.archive_date):
-                if left.lines and revision.stamp > since:
+                if left.lines and revision.stamp > since and revision.name not in entry.disowned:
                     with suppress(Damage, ObjectCold):  # the line then stays, as a vanished one
                         other = day.archive.excerpt(day.archive.load(revision))
                         if other.definition.tables[0].key == key:

@@ -19,6 +19,8 @@ from retention_assets.store.archive import SourceArchive
 
 log = logging.getLogger(__name__)
 
+_IF_LOST = "If it is lost for good, `retention setup --moved` writes an entry that has every day."
+
 OnDamage = Callable[[date, Damage], None]
 
 
@@ -109,6 +111,7 @@ def range_history(
     stored, of_journal = stored_days(archive, first, last)
     for damage in of_journal:
         if not on_damage:
+            damage.args = (f"{damage} {_IF_LOST}",)
             raise damage
         log.warning("%s: a day that was removed may go unnoticed. %s", archive.source, damage)
 

@@ -26,17 +26,27 @@ _WILL_DO = {
 class NotOurArchive(Refused):
     """The store's journal does not end where the ledger's does."""
 
+    def __init__(self, message: str, *, by_a_copy: bool = False) -> None:
+        super().__init__(message)
+        self.by_a_copy = by_a_copy
+        """The entries that this ledger lacks were written by a copy of this database."""
+
 
 def what_other_was(state: JournalState, theirs: JournalEntry) -> Other | None:
-    """None if two servers ran side by side, and neither is the one that wrote our head."""
-    if state.head is None:
+    """The original is the server that wrote the last thing that both know. None if unclear."""
+    here, other = state.server, theirs.server
+    original = state.head.server if state.head else None
+    if original is None and theirs.ledger_id == state.ledger_id:
+        original = state.made_by
+    if other.is_same(here) or (original is None and not state.has_revisions):
         return "real"
-    ours, here = state.head.server, state.server
-    if theirs.server.is_same(here) or theirs.server.is_same(ours):
+    if original and other.is_same(original):
         return "real"
-    if here.is_same(ours):
+    if original and here.is_same(original):
         return "copy"
-    return None if here.started_at < theirs.written_at else "real"
+    side_by_side = here.started_at < theirs.written_at
+    only_restarted = original is not None and here.address == original.address != other.address
+    return None if side_by_side or only_restarted else "real"
 
 
 def their_newest(archive: SourceArchive, state: JournalState) -> JournalEntry | None:
@@ -54,6 +64,7 @@ def refusal(archive: SourceArchive, state: JournalState) -> NotOurArchive:
     if theirs is None:
         return wrong_store(archive, state)
     known = f"ends at entry {state.key.number}" if state.key else "knows no entry"
+    other = what_other_was(state, theirs)
     return NotOurArchive(
         f"Another database has written to the archive of {archive.source}, or this one was "
         f"recovered from a backup. Entry {theirs.number} of the journal in {archive.store.url} was "
@@ -61,7 +72,8 @@ def refusal(archive: SourceArchive, state: JournalState) -> NotOurArchive:
         f"its ledger {known}. The real one is the one that your application writes to: compare "
         f"the newest rows of {state.table} in both. If this is a copy, give it its own instance_id "
         "or store.url. If it is the real one, stop the other's runs, and run `retention setup "
-        f"--moved` here. {_WILL_DO[what_other_was(state, theirs)]}"
+        f"--moved` here. {_WILL_DO[other]}",
+        by_a_copy=other == "copy",
     )
 
 

@@ -31,7 +31,9 @@ from retention_assets.postgres.compose import compose, literal
 _STATE = """
 select ledger_id::text, timezone, table_name, online_from, journal_head, journal_sha256,
        journal_unstored, journal_left, journal_steps, clock_timestamp() as now,
-       (select system_identifier || '/' || current_database() from pg_control_system()) as database,
+       (select system_identifier from pg_control_system()) as cluster, current_database() as name,
+       made_in, made_by,
+       exists (select from {ledger}.tb_log_archive_run where {mine} and revision > 0) as archived,
        pg_postmaster_start_time() as started_at,
        coalesce(host(inet_server_addr()), 'localhost') || ':' || current_setting('port') as address
 from {ledger}.tb_log_archive_source where {mine}"""
@@ -43,7 +45,7 @@ where {mine} and {condition} returning case when journal_unstored is null then j
 _CHANGED = """
 select * from (
     select archive_date, journaled, busy, hashtextextended(concat_ws(' ',
-        manifest_sha256, state, doubtful, busy, announced_key, disowned, files,
+        manifest_sha256, state, doubtful, busy, announced_key, disowned, files, expired,
         (select sum(deleted[1]) from {ledger}.tb_log_archive_checkpoint
          where {mine} and archive_date = r.archive_date),
         (select count(*) from {ledger}.tb_log_archive_restore
@@ -131,6 +133,9 @@ class JournalState:
     steps: int
     now: datetime
     server: Server
+    made_by: Server
+    """The one that entered the source in the ledger. Its address is not known."""
+    has_revisions: bool
 
     @property
     def stored_sha256(self) -> str | None:
@@ -157,7 +162,11 @@ def read_state(ledger: Ledger) -> JournalState:
         row.journal_left,
         row.journal_steps,
         row.now,
-        Server(database_id=row.database, started_at=row.started_at, address=row.address),
+        Server(
+            database_id=f"{row.cluster}/{row.name}", started_at=row.started_at, address=row.address
+        ),
+        Server(database_id=f"{row.cluster}/{row.made_in}", started_at=row.made_by, address=""),
+        row.archived,
     )
 
 

@@ -103,7 +103,7 @@ def _days_with_freed_records(
         if entry.referred and entry.state == "purged" and entry.error is None
         if (among is None or day in among) and not planned_wait(services, entry)
     }
-    if not left or services.purgers[source].pace.spent:
+    if not left or services.purgers[source].pace.spent or source in services.losses:
         return []
     inspection = services.inspect(source)
     opening = [*reading(inspection.source), *BLOCK_SETTINGS]

@@ -1,11 +1,15 @@
 """Runs a restore, and tries it again after an outage or after giving way."""
 
+from contextlib import suppress
 from datetime import date
 from functools import partial
 
 from retention_assets.days import require_range
-from retention_assets.errors import ConfigError
+from retention_assets.errors import ConfigError, DatabaseError
 from retention_assets.history.verify import ledger_entries
+from retention_assets.journal.refusals import NotOurArchive
+from retention_assets.journal.writer import Journal
+from retention_assets.ledger.journal import has_head
 from retention_assets.restore.restore import Restored, Restorer
 from retention_assets.retries import retrying
 from retention_assets.run.services import Services
@@ -33,9 +37,32 @@ def restore(
         with attempt:
             if into is None:
                 services.require_ledger()
-                services.journal(source)  # a copy's revisions must not reach this database
                 inspected = services.register(source).source
-                restorer.live(inspected, partial(services.lease, source), include_vanished)
+                _require_own_archive(services, source)
+                lease = partial(services.lease, source, writes=False)
+                restorer.live(inspected, lease, include_vanished)
             else:
+                _require_no_copy(services, source)
                 restorer.into(into, ledger_entries(ledger), only_revision)
     return restorer.done
+
+
+def _require_own_archive(services: Services, source: str) -> None:
+    """A database that has archived nothing may be filled from any archive, as after a disaster."""
+    try:
+        services.journal(source)
+    except (ConfigError, NotOurArchive):
+        if services.ledger(source).has_revisions():
+            raise
+
+
+def _require_no_copy(services: Services, source: str) -> None:
+    """A copy may read its original's archive. The original must not read what a copy wrote."""
+    ledger = services.ledger(source)
+    with suppress(ConfigError, DatabaseError):  # restoring into a schema needs no ledger
+        if has_head(ledger):
+            try:
+                Journal(ledger, services.archive(source)).require_last()
+            except NotOurArchive as refusal:
+                if refusal.by_a_copy:
+                    raise

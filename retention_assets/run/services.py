@@ -137,16 +137,19 @@ class Services:
         return inspection
 
     @contextmanager
-    def lease(self, source: str, day: date) -> Iterator[LeasedDay]:
+    def lease(self, source: str, day: date, *, writes: bool = True) -> Iterator[LeasedDay]:
         """Waits until no other worker has the day."""
-        with self.leases(source, [day]) as (leased,):
+        with self.leases(source, [day], writes=writes) as (leased,):
             yield leased
 
     @contextmanager
-    def leases(self, source: str, days: Collection[date]) -> Iterator[list[LeasedDay]]:
+    def leases(
+        self, source: str, days: Collection[date], *, writes: bool = True
+    ) -> Iterator[list[LeasedDay]]:
+        """Unless it `writes` to the archive, the caller decides whether that may be another's."""
         inspection, archive = self.register(source, days), self.archive(source)
         finder = self.finders[source]
-        journal = self.journal(source)
+        journal = self.journal(source) if writes else Journal(self.ledger(source), archive)
         with lease_days(self.ledger(source), days) as leases:
             yield [
                 LeasedDay(

@@ -1,8 +1,11 @@
 """Copies, recovered backups and failovers."""
 
+import uuid
+
 import pytest
 
 from retention_assets.errors import ConfigError, Damage
+from retention_assets.journal.refusals import NotOurArchive
 from retention_assets.run.outcomes import Archived
 from tests.journal.support import (
     boundary,
@@ -15,7 +18,8 @@ from tests.journal.support import (
     move,
     notes,
 )
-from tests.support.site import DAY1, DAY2, DAY3, at, only
+from tests.restore.support import release, restore
+from tests.support.site import DAY1, DAY2, DAY3, Site, at, only
 
 
 @pytest.fixture
@@ -34,6 +38,8 @@ def test_a_copy_that_runs_after_production_is_refused_and_writes_nothing(log, po
             (said,) = errors(outcomes)
             assert "the one that your application writes to" in said
             assert "keeps the other's revisions" in said
+        restore(copy)
+        assert copy.sql("select id, note from back.log order by id") == notes(1, 90)
         lose_ledger(copy)
         assert "setup --moved" in errors(copy.run())[0]
         assert (len(copy.ids()), boundary(copy)) == (90, None)
@@ -53,6 +59,9 @@ def test_a_copy_that_runs_first_stops_production_and_is_then_left_out(log, postg
         (said,) = errors(log.run())
         assert "leaves the other's revisions out" in said
         assert "Another database" in findings(log)[0][1]
+        for into in ("back", None):
+            with pytest.raises(NotOurArchive):
+                restore(log, into=into)
         assert len(log.ids()) == 60
         assert "leaves out 3 revisions" in move(log)[0]
         assert history(log) == notes(1, 60)
@@ -62,6 +71,34 @@ def test_a_copy_that_runs_first_stops_production_and_is_then_left_out(log, postg
         assert "Another database" in errors(copy.run())[0]
     lose_ledger(log)
     assert (errors(log.run()), history(log)) == ([], notes(1, 90))
+    restore(log, into=None)
+    assert log.sql("select id, note from log order by id") == notes(1, 90)
+
+
+def test_so_is_a_copy_that_was_taken_before_the_first_run(log, postgres, tmp_path):
+    with disk_snapshot(log, postgres, tmp_path) as copy:
+        copy.sql("update log set note = 'masked'")
+        copy.run()
+    assert "leaves the other's revisions out" in errors(log.run())[0]
+    move(log)
+    assert (errors(log.run()), history(log), findings(log)) == ([], notes(1, 90), [])
+
+
+def test_a_new_database_is_filled_from_the_archive_and_may_then_take_it_over(
+    log, postgres, tmp_path
+):
+    log.run()
+    name = f"new_{uuid.uuid4().hex[:8]}"
+    log.sql(f"create database {name}")
+    new = Site(postgres.url_for(name), tmp_path)
+    with new.db:
+        restore(new.install_log(rows=0), into=None)
+        assert new.sql("select id, note from log order by id") == notes(1, 90)
+        assert "setup --moved" in errors(new.run())[0]
+
+        move(new), release(new)
+        assert errors(new.run()) == []
+        assert (new.ids(), history(new), findings(new)) == ([], notes(1, 90), [])
 
 
 def test_a_recovered_backup_keeps_its_boundary_and_reports_the_rows_that_it_lacks(

@@ -93,6 +93,12 @@ def test_a_changed_or_removed_entry_is_found_from_the_store_alone(log, tmp_path)
         shutil.copytree(whole, log.store, dirs_exist_ok=True)
     assert findings(log) == []
 
+    entries[2].unlink()
+    with pytest.raises(Damage, match="setup --moved"):
+        history(log)
+    move(log.configure(database={"url": log.url}))
+    assert (history(log), len(findings(log))) == (notes(1, 90), 1)
+
 
 def test_a_head_that_was_kept_elsewhere_shows_a_journal_that_was_cut_short(log):
     (early,) = only(log.run(last=DAY1), Purged)

@@ -32,6 +32,9 @@ alter table {ledger}.tb_log_archive_run
 alter table {ledger}.tb_log_archive_source
     -- Tells a ledger that was made anew from a backup or a copy of the one that wrote the journal.
     add column if not exists ledger_id uuid not null default gen_random_uuid(),
+    -- Which running database made this row. Before the first entry, that tells it from a copy.
+    add column if not exists made_in name not null default current_database(),
+    add column if not exists made_by timestamptz not null default pg_postmaster_start_time(),
     -- The journal's newest entry without its days, and that entry's SHA-256.
     add column if not exists journal_head jsonb,
     add column if not exists journal_sha256 text,
