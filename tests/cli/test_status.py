@@ -131,7 +131,7 @@ def test_records_that_are_restored_and_purged_again_count_once(site):
     for _ in range(2):
         restore(site, into=None)
         site.sql("delete from log where id < 5")
-        restore(site, into=None)
+        restore(site, into=None, include_vanished=True)
         assert counts(site) == (26, 26)
         run(site)
         assert counts(site) == (26, 0)
