@@ -63,8 +63,7 @@ def build_assets(config: Config, names: Names, source: str) -> list[AssetsDefini
         checked = {check.key for check in specs.gate} <= checks_of_run(context)
         yield from on_partition(context, names, source, work, already_checked=checked)
 
-    # A bare spec cannot be launched. So with purging off, no backfill waits for a purge.
-    return [*specs.tables, archive, gate, purge if config.purge.enabled else specs.purge]
+    return [*specs.tables, archive, gate, purge]
 
 
 def days_job(config: Config, names: Names, source: str) -> JobDefinition:

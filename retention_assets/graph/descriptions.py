@@ -63,15 +63,15 @@ def of_archive(config: Config, names: Names, source: str) -> str:
 def of_purge(config: Config, names: Names, source: str) -> str:
     if not config.purge.enabled:
         partitions = (
-            "It cannot be materialized until `purge.enabled` is true. Meanwhile each archived day "
-            "gets an observation, with the number of records that would be deleted."
+            "Until `purge.enabled` is true, its partitions stay missing and none is overdue. Each "
+            "archived day gets an observation, with the number of records that would be deleted."
         )
     else:
         partitions = (
             "Only days that are due have a partition, so a missing one is overdue or on hold. The "
             f"same day of `archive` says which. To keep a day online, launch {code(names.hold)}."
         )
-    if config.purge.policy == "monthly":
+    if config.purge.enabled and config.purge.policy == "monthly":
         partitions += " A month that falls due appears when the code location is next reloaded."
     return _paragraphs(
         purging(config, source),

@@ -4,7 +4,14 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from dagster import AssetCheckSpec, AssetSpec, DailyPartitionsDefinition, FreshnessPolicy
+from dagster import (
+    AssetCheckSpec,
+    AssetDep,
+    AssetSpec,
+    DailyPartitionsDefinition,
+    FreshnessPolicy,
+    SpecificPartitionsPartitionMapping,
+)
 
 from retention_assets.alerts.alert import EDITED_ROWS
 from retention_assets.config import Config
@@ -63,13 +70,15 @@ def specs_of(config: Config, names: Names, source: str) -> Specs:
         skippable=True,
         **shared,
     )
+    # With purging off, no archived day leads to a purge, so a backfill waits for none.
+    mapping = None if config.purge.enabled else SpecificPartitionsPartitionMapping([])
     purge = AssetSpec(
         names.asset(source, "purge"),
-        deps=[archive],
+        deps=[AssetDep(archive, partition_mapping=mapping)],
         description=descriptions.of_purge(config, names, source),
-        partitions_def=_due_days(config, source),
+        partitions_def=_due_days(config, source) if config.purge.enabled else days,
         kinds={"postgres"},
-        skippable=config.purge.enabled,
+        skippable=True,
         **shared,
     )
 

@@ -75,8 +75,7 @@ def backfill(site, graph):
                 name = f"{job}_partition_set"
                 what["selector"] = {"partitionSetName": name, "repositorySelector": PLACE}
             else:
-                keys = context.asset_graph.materializable_asset_keys
-                what["assetSelection"] = [{"path": key.path} for key in keys]
+                what["assetSelection"] = [{"path": ["log", name]} for name in ("archive", "purge")]
             answer = execute_dagster_graphql(context, LAUNCH, {"what": what}).data
             backfill_id = answer["launchPartitionBackfill"]["backfillId"]
             for _ in range(8):
@@ -112,6 +111,8 @@ def test_missed_days_succeed_with_purging_off(site, graph, backfill):
     assert backfill([DAY1]) == SUCCEEDED
     assert (graph.days("log/archive"), graph.days("log/purge"), site.ids()) == ([DAY1], [], [1, 2])
     assert graph.shown("log/purge")["would_delete"] == 2
+    assert graph.materialize(DAY2).success
+    assert [each["not_purged"] for each in graph.observed("log/purge", DAY2)] == ["off"]
 
 
 def test_missed_days_succeed_under_the_monthly_policy(site, graph, backfill):

@@ -30,8 +30,6 @@ def test_only_days_that_are_due_have_a_purge_partition(site, graph):
     assert purge_asset(graph).partitions_def.get_partition_keys() == due
     site.configure(start_date=DAY3)
     assert purge_asset(graph).partitions_def.get_partition_keys() == []
-    site.configure(purge={"enabled": False})
-    assert not purge_asset(graph).is_materializable
 
 
 def test_a_purge_with_no_archive_fails_and_arms_nothing(site, graph):
