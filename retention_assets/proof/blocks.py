@@ -81,7 +81,7 @@ def prove_block(
     """`by_versions` lets the manifest's digest of row versions stand in for a rendering."""
     stored = block.extent.block
     with snapshot.worker() as transaction:
-        online = day.rows.versions(transaction, block.span.condition(day.source))
+        online = day.rows.versions(transaction, block.span.condition(day.source), fingerprint=True)
     if not block.unpurged and not online.final_counts[0]:
         return BlockProof(block, online, "versions")
     if by_versions and block.is_whole and online.final == stored.final_versions:

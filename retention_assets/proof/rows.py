@@ -135,10 +135,16 @@ class RowReader:
         """False if a column reads as the name of a table or a role, which can be renamed."""
         return not any(map(_READS_AS_A_NAME.fullmatch, _type_names(self._source.definition)))
 
-    def versions(self, transaction: Transaction, condition: Composable) -> Versions:
-        """Of the records that meet `condition`. This reads none of their content."""
+    def versions(
+        self, transaction: Transaction, condition: Composable, *, fingerprint: bool = False
+    ) -> Versions:
+        """Of the records that meet `condition`. This reads none of their content.
+
+        The fingerprint costs a sixth more, and is 0 unless it is asked for.
+        """
         queries = [(link.name, link.select()) for link in links(self._source, condition)]
-        select = compose("select {versions}", versions=self._versions_sql(FINGERPRINT))
+        versions = self._versions_sql(FINGERPRINT) if fingerprint else self.versions_sql
+        select = compose("select {versions}", versions=versions)
         (result,) = transaction.raw(joined([with_queries(queries), select], "\n"))
         return self.parse(result.get_value(0, 0))
 
