@@ -85,9 +85,9 @@ class LeasedDay:
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
-        inspection, write = self.inspection, self.lease.write
-        with snapshot_for_reading(self.ledger, inspection, self.standby, write) as snapshot:
-            lock_partitions(snapshot.transaction, self.source, [self.date])
+        inspection, write, days = self.inspection, self.lease.write, [self.date]
+        with snapshot_for_reading(self.ledger, inspection, self.standby, write, days) as snapshot:
+            lock_partitions(snapshot.transaction, self.source, days)
             inspection.require_partitions_current(snapshot.transaction, snapshot.database)
             yield snapshot
 
