@@ -161,7 +161,7 @@ class _Rehearsal:
         return WouldPurge(source, day, records, entry.pending_count, dict(referred))
 
     def _blocked(self, entry: Entry) -> NotPurged | None:
-        if entry.state == "purged":
+        if entry.state == "purged" and not self._services.losses:
             return None
         if failed := self._first_failed.get(entry.source):
             return not_purged(entry, "blocked", f"the earlier day {failed} would fail")

@@ -211,8 +211,15 @@ class _OfSource:
         if first.reason == "off":
             records = count(sum(each.would_delete for each in group), "record")
             return f"Purging is off. It would delete {records}, of {_days(days)}."
-        verb = "waits" if len(days) == 1 else "wait"
-        return f"{_days(days)} {verb}: {printable(first.message)}."
+        are, wait = ("is", "waits") if len(days) == 1 else ("are", "wait")
+        if first.reason == "held":
+            return f"{_days(days)} {are} {printable(first.message).removeprefix('it is ')}."
+        if first.reason == "expired":
+            return f"{_days(days)} {are} purged and expired."
+        line = f"{_days(days)} {wait}: {printable(first.message)}."
+        if first.reason == "paused":
+            line += " The rows of a day that is partly purged are counted when it is finished."
+        return line
 
 
 def _days(days: Iterable[date]) -> str:

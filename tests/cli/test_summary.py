@@ -51,7 +51,7 @@ def test_a_backlog_gets_a_summary_and_no_line_for_each_day(site):
         f"  Purged 7 days ({first + timedelta(1)} to {DAY1}): 3 records.",
         "  DELETE frees no disk space. After VACUUM, the table reuses it for new rows.",
         f"  1 pending record stays online, in 1 day ({DAY1}).",
-        f"  1 day ({first}) waits: it is on hold (case 7).",
+        f"  1 day ({first}) is on hold (case 7).",
         f"  2 days are within keep_days. The oldest is due on {TODAY + timedelta(1)}.",
         f"In N s: 12 records archived, 3 purged, {stored} bytes stored.",
     ]
@@ -126,8 +126,15 @@ def gist(outcomes):
 
 
 def forecast(site, **request):
+    def everything():
+        tables = site.sql("select relname from pg_stat_user_tables order by 1")
+        return [site.texts(name) for (name,) in tables], sorted(site.store.rglob("*"))
+
+    before = everything()
     with site.services() as services:
-        return list(dry_run(services, Request(**request)))
+        foreseen = list(dry_run(services, Request(**request)))
+    assert everything() == before
+    return foreseen
 
 
 def assert_foreseen(site, **request):
@@ -158,6 +165,13 @@ def test_records_that_are_still_referred_to_are_foreseen_and_summed_up(site):
     for said in (summary_of(site, forecast(site)), summary_of(site, site.run())):
         assert f"{DAY3}): 2 records." in said
         assert re.search("1 record stays, still referred to through .*other_id_fkey", said)
+
+
+def test_a_dry_run_finds_a_lost_file(site):
+    site.install_log(rows=2, days=DAYS).run(last=DAY1)
+    site.files(kind="jsonl.gz")[0].unlink()
+    assert_foreseen(site)
+    assert site.ids() == [3, 4, 5, 6]
 
 
 def test_a_dry_run_of_a_month_finds_the_pending_row_in_its_way(site):
