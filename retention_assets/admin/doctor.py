@@ -7,7 +7,7 @@ from functools import partial
 from psycopg.sql import SQL
 from pydantic import BaseModel
 
-from retention_assets.admin.findings import Finding, advice, findings_of, problem
+from retention_assets.admin.findings import Finding, advice, findings_of, problem, sound
 from retention_assets.admin.source_checks import examine_source
 from retention_assets.admin.standby_checks import examine_standby
 from retention_assets.config import Config
@@ -45,9 +45,10 @@ _TEXT_SAMPLE_ROWS = 1_000_000
 def examine(config: Config) -> Iterator[Finding]:
     yield from _unset_variables("alerts", config.alerts)
     with Services(config) as services:
+        store = list(findings_of("store", lambda: _store(services), ""))
         if (yield from _connects("database.url", services.database)):
-            yield from _database(services)
-        yield from findings_of("store", lambda: _store(services), "")
+            yield from _database(services, has_store=sound(store))
+        yield from store
         if config.parquet:
             yield from findings_of(
                 "parquet", lambda: _lake(services), "it can be listed and written"
@@ -81,7 +82,7 @@ def _connects(setting: str, database: Database) -> Generator[Finding, None, bool
     return True
 
 
-def _database(services: Services) -> Iterator[Finding]:
+def _database(services: Services, *, has_store: bool) -> Iterator[Finding]:
     config, has_purger = services.config, True
     if config.database.purge_url:
         has_purger = yield from _connects("database.purge_url", services.purge_database)
@@ -101,12 +102,14 @@ def _database(services: Services) -> Iterator[Finding]:
             "audit_sql", lambda: check_audit_sql(ledger, services.today(), audit_sql), "it can run"
         )
     for name in config.sources:
-        yield from examine_source(services, name, has_ledger=has_ledger, has_purger=has_purger)
+        reads_ledger = yield from examine_source(
+            services, name, has_ledger=has_ledger, has_purger=has_purger
+        )
         with suppress(RetentionError):  # examine_source has reported it
             source = services.inspect(name).source
             if found := find_invalid_text(services.database, source, most_rows=_TEXT_SAMPLE_ROWS):
                 yield problem(f"{name}: text", found)
-            if has_ledger:
+            if reads_ledger and has_store:  # otherwise it would only repeat their problems
                 whole = "its journal is this database's, and no file is lost"
                 yield from findings_of(f"{name}: archive", partial(_archive, services, name), whole)
             if has_purger:

@@ -28,6 +28,10 @@ def problem(subject: str, cause: object) -> Finding:
     return Finding(subject, str(cause), "problem", status)
 
 
+def sound(findings: Iterable[Finding]) -> bool:
+    return all(each.level != "problem" for each in findings)
+
+
 Examination = Callable[[], Iterable[Finding] | None]
 
 

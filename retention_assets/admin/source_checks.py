@@ -1,6 +1,6 @@
 """The part of `retention doctor` that concerns one source."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,6 +13,7 @@ from retention_assets.admin.findings import (
     advice,
     findings_of,
     problem,
+    sound,
 )
 from retention_assets.admin.partition_checks import examine_partitions
 from retention_assets.errors import RetentionError
@@ -35,12 +36,13 @@ from retention_assets.words import count
 
 def examine_source(
     services: Services, name: str, *, has_ledger: bool, has_purger: bool
-) -> Iterator[Finding]:
+) -> Generator[Finding, None, bool]:
+    """Returns whether the archiver can use the source's ledger."""
     try:
         inspection = services.inspect(name)
     except RetentionError as error:
         yield problem(f"{name}: tables", error)
-        return
+        return False
     tables = inspection.source.tables
     yield Finding(f"{name}: tables", ", ".join(table.label for table in tables))
     checks = _Checks(services, inspection)
@@ -56,7 +58,8 @@ def examine_source(
     yield from (readable := run("archiver", checks.reading, "may read every row"))
     if readable[0].level == "ok":
         yield from run("rows", checks.rows, "none is without a day or a parent")
-    if readable[0].level == "ok" and has_ledger:
+    ledger = run("archiver's ledger", checks.archivers_ledger, "may write it") if has_ledger else []
+    if readable[0].level == "ok" and has_ledger and sound(ledger):
         backlog = partial(estimate_backlog, services, inspection.source)
         yield from run("backlog", backlog, "no day is waiting")
     if has_purger:
@@ -65,10 +68,10 @@ def examine_source(
     partitions = partial(examine_partitions, services, inspection.source, has_purger)
     if inspection.source.config.truncate_partitions or len(tables[0].partition_oids) > 1:
         yield from run("partitions", partitions, "")
-    if has_ledger:
-        yield from run("archiver's ledger", checks.archivers_ledger, "may write it")
+    yield from ledger
     if has_ledger and has_purger:
         yield from run("purger's ledger", checks.purgers_ledger, "may write its checkpoints")
+    return has_ledger and sound(ledger)
 
 
 @dataclass

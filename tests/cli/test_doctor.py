@@ -103,8 +103,8 @@ def test_one_run_shows_every_problem(site):
         "purge_url: .*NO_SUCH_URL",
         "audit_sql: .*absent",
         "gone: tables: .*does not exist",
-        "note_about_fkey .*cascades",
         "on_gone .*allow_triggers",
+        "note_about_fkey .*cascades",
         "^store: ",
     )
 
