@@ -86,10 +86,10 @@ def _results(step: OpExecutionContext, events: Iterable[Event]) -> Iterator[Resu
             yield MaterializeResult(asset_key=event.asset_key, metadata=event.metadata)
         elif isinstance(event, AssetCheckEvaluation):
             owed = event.asset_check_key in checks
-            if owed and (ours or not step.has_partition_key):
-                yield _check_result(event)
-            if not (owed and ours):
-                yield event
+            if owed and not step.has_partition_key:
+                # The run planned it for no day. Dagster takes no AssetCheckResult for that.
+                yield _for_no_day(event)
+            yield _check_result(event) if owed and ours else event
             keep_in_view(step, event)
         else:
             yield event
@@ -103,4 +103,16 @@ def _check_result(evaluation: AssetCheckEvaluation) -> AssetCheckResult:
         metadata=evaluation.metadata,
         severity=evaluation.severity,
         description=evaluation.description,
+    )
+
+
+def _for_no_day(evaluation: AssetCheckEvaluation) -> AssetCheckEvaluation:
+    return AssetCheckEvaluation(
+        evaluation.asset_key,
+        evaluation.check_name,
+        evaluation.passed,
+        evaluation.metadata,
+        evaluation.target_materialization_data,
+        evaluation.severity,
+        evaluation.description,
     )

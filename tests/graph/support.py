@@ -38,8 +38,14 @@ class Graph:
         )
 
     def gate(self, day=DAY1):
-        """With no asset in a job, Dagster takes the partition only as a tag."""
-        return self.select(AssetSelection.all_asset_checks(), tags={"dagster/partition": str(day)})
+        """The checks alone, as the UI launches them. With no day, that is "Execute all"."""
+        job = self.definitions.resolve_implicit_global_asset_job_def()
+        checks = job.asset_layer.asset_graph.asset_check_keys
+        return job.get_subset(
+            asset_selection=set(), asset_check_selection=checks
+        ).execute_in_process(
+            QUIET, self.instance, raise_on_error=False, tags=day and {"dagster/partition": str(day)}
+        )
 
     def select(self, selection, **partition):
         chosen = Definitions(jobs=[define_asset_job("chosen", selection)])

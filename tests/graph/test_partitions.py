@@ -4,7 +4,7 @@ import logging
 from datetime import timedelta
 
 import pytest
-from dagster import AssetKey, AssetSelection, build_sensor_context
+from dagster import AssetKey, build_sensor_context
 
 from retention_assets.admin.holds import add_hold
 from retention_assets.graph.names import Names
@@ -75,16 +75,16 @@ def test_figures_are_the_days_totals_with_children_apart(site, graph):
 
 
 def test_all_checks_with_no_day_chosen_check_the_newest(site, graph):
-    site.install_log(days=[DAY1, DAY2])
-    assert graph.select(AssetSelection.all_asset_checks()).success
+    site.configure(purge={"keep_days": 1}).install_log(days=[DAY1, DAY2])
+    assert graph.gate(None).success
     assert graph.gate(DAY3).success
     site.archive(last=DAY2)
 
-    assert graph.select(AssetSelection.all_asset_checks()).success
+    assert graph.gate(None).success
     assert graph.checks(DAY2, names=CHECKS) == GREEN
 
     flip_byte(site.files(DAY2, kind="jsonl.gz")[0])
-    (fault,) = graph.faults(graph.select(AssetSelection.all_asset_checks()))
+    (fault,) = graph.faults(graph.gate(None))
     assert (fault.day, graph.checks(DAY2)[0]) == (DAY2, "FAILED")
     assert len(site.ids()) == 60
 
