@@ -1,6 +1,6 @@
 """The one statement that inserts records with their children. PostgreSQL parses them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 
 from psycopg.sql import SQL, Composable, Identifier
@@ -34,8 +34,14 @@ select {values} from {rows} x where {room} returning {result} as line"""
 _ALTERED = """(select count(*) from (
     select row({values})::text from {rows} x where {room}
     except all select line from {added}) altered)"""
-_CLASHES = """(select coalesce(json_agg(json_build_array(block, line, row({key})::text)), '[]')
-    from {rows} x where taken)"""
+_CLASHES = """(select coalesce(json_agg(json_build_array(block, line, key)), '[]')
+    from ({all}) clashes (block, line, key))"""
+_KEY_IS_TAKEN = "select block, line, row({key})::text from {rows} x where taken"
+# Two parents with one value in the join columns would each get the other's children.
+_JOIN_IS_TAKEN = """
+select block, line, row({key})::text from {rows} x
+where taken is null and exists (select from {table} t where {same_parent})
+  and (json_array_length(x.{nested}) > 0 or exists (select from {child} t where {its_child}))"""
 
 
 class Statement:
@@ -66,19 +72,20 @@ class Statement:
             rows, added = self._name("rows", table.path), self._name("added", table.path)
             names = [c.name for c in table.columns if c.name in target.slots]
             names = [name for name in names if not target.slots[name].generated]
-            key = self._key(table, target)
             parts = {
                 "table": target.sql,
                 "columns": joined(map(Identifier, names)),
                 "values": joined(_parsed(table, name) for name in names),
-                "key": joined(_parsed(table, name) for name in key),
                 "rows": rows,
                 "added": added,
                 "room": SQL("x.taken is null" if self._destination.live else "true"),
             }
             parts["result"] = compose("row({columns})::text" if target.triggers else "1", **parts)
             queries += [(rows, self._rows(table, target)), (added, compose(_INSERT, **parts))]
-            clashes.append(compose(_CLASHES if key else "'[]'::json", **parts))
+            taken = list(self._clashes(table, target)) if self._destination.live else []
+            clashes.append(
+                compose(_CLASHES if taken else "'[]'::json", all=joined(taken, " union all "))
+            )
             inserted.append(compose("(select count(*) from {added})", added=added))
             altered.append(compose(_ALTERED if target.triggers else "0", **parts))
         arrays = (compose("array[{a}]", a=joined(a)) for a in (clashes, inserted, altered))
@@ -89,9 +96,29 @@ class Statement:
         return Identifier(f"{kind} {list(self._tables).index(path)}")
 
     def _key(self, table: TableSchema, target: Target) -> tuple[str, ...]:
-        """The key that must be free. A copy has none until it is filled."""
+        """The live table's key, if the archive has its columns."""
         archived = {column.name for column in table.columns}
-        return target.key if self._destination.live and archived >= set(target.key) else ()
+        return target.key if archived >= set(target.key) else ()
+
+    def _clashes(self, table: TableSchema, target: Target) -> Iterator[Composable]:
+        rows, key = self._name("rows", table.path), self._key(table, target)
+        if key:
+            yield compose(_KEY_IS_TAKEN, rows=rows, key=joined(_parsed(table, n) for n in key))
+        for child, below in self._tables.values():
+            columns = list(child.join.values())
+            if child.parent_path != table.path or (key and set(key) <= set(columns)):
+                continue
+            if set(columns) <= target.slots.keys() and child.join.keys() <= below.slots.keys():
+                yield compose(
+                    _JOIN_IS_TAKEN,
+                    rows=rows,
+                    key=joined(_parsed(table, name) for name in columns),
+                    table=target.sql,
+                    same_parent=_equal(table, columns, columns),
+                    nested=self._name("nested", child.path),
+                    child=below.sql,
+                    its_child=_equal(table, columns, child.join),
+                )
 
     def _rows(self, table: TableSchema, target: Target) -> Composable:
         fields = {"exact": compose("{name} json", name=Identifier(EXACT_FIELD))}
@@ -127,12 +154,6 @@ class Statement:
         known = [column.name for column in table.columns if column.name in target.slots]
         key = self._key(table, target)
 
-        def same(names: Collection[str]) -> Composable:
-            return all_of(
-                compose("t.{name} = {value}", name=Identifier(n), value=_parsed(table, n))
-                for n in names
-            )
-
         parts = {
             "table": target.sql,
             "theirs": joined(Identifier("t", name) for name in known),
@@ -144,7 +165,7 @@ class Statement:
         if key:
             # As a scalar subquery it stays one index probe a row, and is never made a join.
             probe = "(select {differs} from {table} t where {key} limit 1)"
-            taken = compose(probe, differs=differs, key=same(key), **parts)
+            taken = compose(probe, differs=differs, key=_equal(table, key, key), **parts)
             if not self._staged:  # one revision has each key once
                 return taken
             columns = joined(_parsed(table, name) for name in key)
@@ -152,7 +173,7 @@ class Statement:
         if not table.join or not set(table.join) <= set(known):
             return SQL("null::bool")
         probe = "(select false from {table} t where {join} and not {differs} limit 1)"
-        return compose(probe, join=same(table.join), differs=differs, **parts)
+        return compose(probe, join=_equal(table, table.join, table.join), differs=differs, **parts)
 
     def _value(
         self, column: Column, slot: Slot, value: Composable
@@ -201,3 +222,11 @@ class Statement:
 def _parsed(table: TableSchema, name: str) -> Composable:
     """Columns go by number, so that no user's name can clash with ours."""
     return compose("x.c{n}", n=table.columns.index(table.column(name)))
+
+
+def _equal(table: TableSchema, ours: Iterable[str], theirs: Iterable[str]) -> Composable:
+    """Compares columns of the parsed row with those of an online row, `t`."""
+    return all_of(
+        compose("t.{name} = {value}", name=Identifier(name), value=_parsed(table, own))
+        for own, name in zip(ours, theirs, strict=True)
+    )

@@ -30,6 +30,7 @@ class Game:
         self.site, self.shape, self.random = site, shape, random
         self.model = Model(keyed=bool(shape.key))
         self.numbers, self.ever, self.added_columns = count(1), [], []
+        self.revisions = {}
         self.has_copies = not shape.key and not shape.children
         site.sql(shape.ddl)
         source = {"table": "log", "time_column": "at", "final_when": "state = 'done'"}
@@ -72,8 +73,8 @@ class Game:
                         found.update(map(self.parse, text.split(b"\n")[:-1]))
         return history, vanished, {day.day: day.identity for day in days}
 
-    def check(self):
-        history, vanished, _ = self.stored()
+    def check(self, stored=None):
+        history, vanished, _ = stored or self.stored()
         wanted = self.model.history
         assert (history - wanted, wanted - history) == ({}, {}), "too many, and too few"
         assert vanished == self.model.vanished
@@ -116,7 +117,11 @@ class Game:
 
     def edit(self):
         row, number = self.some_row()
-        if self.shape.children and number and self.random.random() < 0.5:
+        if (
+            self.shape.children
+            and self.site.ids().count(number) == 1
+            and self.random.random() < 0.5
+        ):
             self.site.sql("insert into item values (%s, %s)", number, f"c{next(self.numbers)}")
         else:
             self.site.sql(f"update log set note = 'edit {next(self.numbers)}' where {row}")
@@ -151,31 +156,34 @@ class Game:
 
     def run(self, **request):
         """Gives the failures. A check may fail, since rows are edited, but nothing else may."""
-        online, (_, _, revisions), failures = self.online(), self.stored(), []
+        online, failures = self.online(), []
         with suppress(Killed):
             failures = only(self.site.run(last=DAY2, **request), Failed)
         assert [each for each in failures if not isinstance(each.error, Mismatch)] == []
-        left, (_, vanished, newer) = self.online(), self.stored()
+        left, stored = self.online(), self.stored()
+        _, vanished, newer = stored
         assert left <= online
         for day in DAYS:
-            if newer.get(day) != revisions.get(day):
+            if newer.get(day) != self.revisions.get(day):
                 self.model.archive(day, online, hint=vanished)
             self.model.purge(purged := of_day(online - left, day))
             online -= purged
+        self.revisions = newer
+        self.check(stored)
         return failures
 
     def archive(self):
         self.run(purge=False)
 
     def purge(self):
-        if len(self.stored()[2]) == len(DAYS):
+        if len(self.revisions) == len(DAYS):
             self.run(archive=False)
 
     def killed_purge(self):
         self.run(progress=at_step("purge", kill, after=self.random.randint(1, 6)))
 
     def restore_live(self):
-        if len(self.stored()[2]) < len(DAYS):
+        if len(self.revisions) < len(DAYS):
             return
         first = self.random.choice(DAYS)
         days = DAYS[DAYS.index(first) :][: self.random.randint(1, 2)]
@@ -191,12 +199,19 @@ class Game:
         wanted = purged + vanished if include_vanished else purged
         assert after - before <= wanted
         left_out = wanted - (after - before)
-        assert {r.key for r in left_out} <= {r.key for r in after if self.shape.key}
+        assert set(map(self.held_once, left_out)) <= set(map(self.held_once, after)) - {None}
         reported = sum(len(each.lines) for each in done.left_out.values())
         assert reported == sum(n for record, n in left_out.items() if record not in after)
         self.model.put_back(purged & (after - before))
+        self.check()
         if self.random.random() < 0.7:
             self.release()
+
+    def held_once(self, record):
+        """What no two online rows may share: the key, or else the id that children refer to."""
+        if self.shape.key:
+            return record.key
+        return record.note.split()[0] if self.shape.children else None
 
     def release(self):
         release(self.site)
@@ -215,7 +230,6 @@ class Game:
         """Two runs may each report edits. After that, every final row must go."""
         self.release()
         assert not (self.run() and self.run() and self.run())
-        self.check()
         assert self.model.expected == self.online()
         assert {record.state for record in self.online()} <= {"open"}
 
@@ -242,6 +256,6 @@ STEPS = {
     Game.purge: 1,
     Game.killed_purge: 3,
     Game.restore_live: 3,
-    Game.lose_ledger: 0,
+    Game.lose_ledger: 1,
 }
 """Each with its weight."""

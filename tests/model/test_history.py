@@ -24,6 +24,5 @@ def test_the_history_always_equals_the_model(request, name, seed):
     for step in random.choices(list(STEPS), list(STEPS.values()), k=LENGTH):
         print(step.__name__, end=" ")  # shown if it fails
         step(game)
-        game.check()
     game.settle()
     game.check_restored_copy()

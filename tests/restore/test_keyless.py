@@ -1,9 +1,11 @@
 """Identical rows come back as many times as they were there."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.restore.support import kill_restore, read, release, restore, run
-from tests.support.site import DAY1, at, at_step
+from tests.restore.support import kill_restore, read, release, restore, run, stalling
+from tests.support.site import DAY1, at, at_step, until
 
 
 class Killed(BaseException):
@@ -63,3 +65,34 @@ def test_after_a_killed_restore(keyless, into):
     assert 0 < sum(counts(keyless, table).values()) < 50
     restore(keyless, into=into)
     assert counts(keyless, table) == {"a": 25, "b": 25}
+
+
+def test_after_every_connection_of_a_live_restore_was_cut(keyless):
+    run(keyless)
+    keyless.configure(limits={"attempts": 3, "lock_timeout": "60s"})
+    last = keyless.records()[-1]["body"]
+    with ThreadPoolExecutor(1) as beside:
+        with stalling(keyless, "log", f"new.body = '{last}'"):
+            restoring = beside.submit(restore, keyless, into=None)
+            until(lambda: keyless.blocked_sessions() or restoring.done())
+            keyless.sql("""select pg_terminate_backend(pid) from pg_stat_activity
+                           where datname = current_database() and pid <> pg_backend_pid()""")
+        done = restoring.result()
+    assert (done.inserted, done.already_there) == ({"log": 50}, 0)
+    assert counts(keyless) == {"a": 25, "b": 25}
+
+
+@pytest.mark.parametrize("has_a_child", ["the purged", "the online", "neither"])
+def test_a_record_stays_out_rather_than_share_children_with_an_online_row(site, has_a_child):
+    site.sql("create table log (id int, at timestamptz); create table item (log_id int)")
+    site.sql("insert into log values (1, %s)", at(DAY1))
+    children = {"items": {"table": "item", "join": {"log_id": "id"}}}
+    site.install(log={"table": "log", "time_column": "at", "children": children})
+    site.sql("insert into item select 1 where %s", has_a_child == "the purged")
+    run(site)
+    site.sql("insert into log values (1, now())")
+    site.sql("insert into item select 1 where %s", has_a_child == "the online")
+    keys = [each.keys for each in restore(site, into=None).left_out.values()]
+    assert (keys, site.ids()) == (
+        ([], [1, 1]) if has_a_child == "neither" else ([{1: "log (1)"}], [1])
+    )
