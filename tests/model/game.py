@@ -6,10 +6,10 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import count
 
-from retention_assets.admin.setup import set_up
 from retention_assets.errors import Mismatch
 from retention_assets.history.records import Part, day_histories, read_part
 from retention_assets.run.outcomes import Failed
+from tests.journal.support import lose_ledger
 from tests.model.model import Model, Record, of_day
 from tests.restore.support import release, restore
 from tests.support.site import DAY1, DAY2, at, at_step, only
@@ -217,12 +217,7 @@ class Game:
         release(self.site)
 
     def lose_ledger(self):
-        tables = self.site.sql(
-            "select tablename from pg_tables where tablename ~ '^tb_log_archive'"
-        )
-        self.site.sql(f"drop table {', '.join(name for (name,) in tables)} cascade")
-        with self.site.services() as services:
-            set_up(services)
+        lose_ledger(self.site)
 
     # The end
 
