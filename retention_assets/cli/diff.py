@@ -38,13 +38,15 @@ def diff(
 ) -> None:
     """List the archived records that were edited or vanished. Needs only the store."""
     from retention_assets.history.diff import changes_of
-    from retention_assets.history.records import day_histories
+    from retention_assets.history.records import day_histories, warn_of_expiry
     from retention_assets.store.archive import SourceArchive
     from retention_assets.store.location import open_store
 
     settings = read_config(invocation, config)
     settings.source(source)
-    archive = SourceArchive(open_store(settings.store), source, settings.instance_id)
+    archive = SourceArchive(
+        open_store(settings.store), source, settings.instance_id, settings.store.expire_after
+    )
     damaged, kinds = dict[date, Damage](), Counter[str]()
     days = day_histories(archive, first, last, damaged.__setitem__)
     if not days and not damaged:
@@ -57,7 +59,10 @@ def diff(
                     kinds[change.own.kind] += 1
                     yield change
             except Damage as damage:
-                damaged[history.day] = damage
+                if archive.is_expiry(history.day, damage):
+                    warn_of_expiry(archive, [history.day])
+                else:
+                    damaged[history.day] = damage
 
     if as_json:
         print(f'{{"source": {json.dumps(source)}, "changes": [', end="")

@@ -184,7 +184,11 @@ class Refill:
         left, expected = online.final[0], unpurged + restored
         under_way = record.state == "purging" and record.doubtful
         if record.state == "purged" or not (under_way or self._may_be_purged(record.day)):
-            return record.model_copy(update={"doubtful": record.doubtful or left > expected})
+            # A closed journal has every live restore, so in a new ledger more rows are late ones.
+            newest = self.journal.newest
+            unsure = bool(self.entries) or not newest or newest.open
+            doubtful = record.doubtful or (unsure and left > expected)
+            return record.model_copy(update={"doubtful": doubtful})
         record = record.model_copy(update={"doubtful": True})
         if left >= expected:
             return record

@@ -83,6 +83,7 @@ class Restorer:
         self,
         source: Source,
         lease_day: Callable[[date], AbstractContextManager[LeasedDay]],
+        open_journal: Callable[[Lease], None],
         include_vanished: bool,
     ) -> None:
         with take_lease(self.ledger, "live restore", "the live restore") as lease:
@@ -94,6 +95,8 @@ class Restorer:
             self.done.vanished = sum(len(part.vanished) for part in parts)
             if not include_vanished:
                 parts = [part.only(part.lines - part.vanished) for part in parts]
+            if any(part.lines for part in parts):
+                open_journal(lease)
             self._load(history, destination, lease, parts, self._put_back)
             self.done.already_there -= 0 if include_vanished else self.done.vanished
             for part in parts:

@@ -1,18 +1,22 @@
 """Runs a restore, and tries it again after an outage or after giving way."""
 
+import logging
 from contextlib import suppress
 from datetime import date
 from functools import partial
 
 from retention_assets.days import require_range
-from retention_assets.errors import ConfigError, DatabaseError
+from retention_assets.errors import ConfigError, DatabaseError, StoreError
 from retention_assets.history.verify import ledger_entries
 from retention_assets.journal.refusals import NotOurArchive
 from retention_assets.journal.writer import Journal
 from retention_assets.ledger.journal import has_head
+from retention_assets.ledger.lease import Lease
 from retention_assets.restore.restore import Restored, Restorer
 from retention_assets.retries import retrying
 from retention_assets.run.services import Services
+
+log = logging.getLogger(__name__)
 
 
 def restore(
@@ -38,22 +42,32 @@ def restore(
             if into is None:
                 services.require_ledger()
                 inspected = services.register(source).source
-                _require_own_archive(services, source)
+                opening = partial(_open, _own_journal(services, source))
                 lease = partial(services.lease, source, writes=False)
-                restorer.live(inspected, lease, include_vanished)
+                restorer.live(inspected, lease, opening, include_vanished)
             else:
                 _require_no_copy(services, source)
                 restorer.into(into, ledger_entries(ledger), only_revision)
     return restorer.done
 
 
-def _require_own_archive(services: Services, source: str) -> None:
+def _own_journal(services: Services, source: str) -> Journal | None:
     """A database that has archived nothing may be filled from any archive, as after a disaster."""
     try:
-        services.journal(source)
+        return services.journal(source)
     except (ConfigError, NotOurArchive):
         if services.ledger(source).has_revisions():
             raise
+    return None
+
+
+def _open(journal: Journal | None, lease: Lease) -> None:
+    """Shows that rows may be coming back, in case both this restore and the ledger are lost."""
+    try:
+        if journal:
+            journal.begin(lease)
+    except StoreError as error:  # a restore needs only to read the store
+        log.warning("The next run will enter this restore in the journal. %s", error)
 
 
 def _require_no_copy(services: Services, source: str) -> None:

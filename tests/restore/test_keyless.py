@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.journal.support import lose_ledger
 from tests.restore.support import kill_restore, read, release, restore, run, stalling
 from tests.support.site import DAY1, at, at_step, until
 
@@ -96,3 +97,19 @@ def test_a_record_stays_out_rather_than_share_children_with_an_online_row(site, 
     assert (keys, site.ids()) == (
         ([], [1, 1]) if has_a_child == "neither" else ([{1: "log (1)"}], [1])
     )
+
+
+@pytest.mark.parametrize("copies_come_from", ["the application", "a killed restore"])
+def test_after_the_ledger_was_lost(keyless, copies_come_from):
+    run(keyless)
+    if late := 2 * (copies_come_from == "the application"):
+        add(keyless, "a", late)
+    else:
+        kill_restore(keyless, "log", f"new.body = '{keyless.records()[-1]['body']}'", "--live")
+        assert counts(keyless)
+    lose_ledger(keyless)
+    restore(keyless, into=None)
+    assert counts(keyless) == {"a": 25 + late, "b": 25}
+    release(keyless)
+    run(keyless)
+    assert dict(read(keyless)["body"].value_counts()) == {"a": 25 + late, "b": 25}
