@@ -71,6 +71,22 @@ def test_a_row_that_another_run_archives_after_the_scan_has_not_vanished(backlog
     assert backlog.ids() == []
 
 
+def test_rows_that_are_restored_after_the_scan_have_not_vanished(backlog):
+    backlog.run(last=DAY2)
+    for day in (DAY1, DAY2):
+        backlog.sql("insert into log (at) values (%s)", at(day))
+
+    def restore():
+        which = ["--source", "log", "--from", str(DAY1), "--to", str(DAY1), "--live"]
+        result = CliRunner().invoke(app, ["restore", *which, "--config", str(backlog.file)])
+        assert result.exit_code == 0, result.output
+
+    # A changed later day is archived first, so this happens between the scan and DAY1's turn.
+    outcomes = backlog.run(last=DAY2, progress=at_step("archive", restore, after=1))
+    assert {each.vanished for each in only(outcomes, Archived)} == {0}
+    assert len(backlog.records(DAY1)) == 31
+
+
 def test_doctor_estimates_the_backlog(backlog):
     def said():
         result = CliRunner().invoke(app, ["doctor", "--config", str(backlog.file)])
