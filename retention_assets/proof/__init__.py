@@ -1,32 +1,24 @@
 """Why no row is deleted unless the store has it. This folder holds the whole argument.
 
-A purge commits a DELETE only if each step of this chain holds:
+A purge commits only if each step of this chain holds. docs/architecture.md defines the terms.
 
 1. The store has the lines. `gate.gate` reads the whole object back, and checks it against the
    manifest, which has the SHA-256 that the ledger recorded.
-2. The lines are these rows. For each block, `blocks.prove_block` shows that certain row versions
-   give exactly the block's stored lines. It renders them and compares SHA-256, or finds the very
-   versions that were rendered when the block was written. The result is a `Versions` digest.
-3. These rows, and no others, are deleted. `delete.delete_blocks` has the DELETE return the same
-   digest of what it removed, and counts the deletes of the whole transaction. If either differs, it
-   rolls back. It then compares the block line by line, in the snapshot of a new DELETE.
+2. The lines are these rows. `blocks.prove_block` shows that certain row versions give exactly a
+   block's stored lines. It renders them and compares SHA-256, or finds the very versions that were
+   rendered when the block was written. The result is a `Versions` digest. Where a block differs,
+   or goes in parts (`records.py`), its rows are matched with the stored lines one by one.
+3. These rows, and no others, are removed. In `delete.py`, the DELETE returns the same digest of
+   what it removed, and the deletes of the whole transaction are counted. In `truncate.py`, the
+   digest is taken with writers locked out, and the rows on the partition's pages are counted. If
+   either differs, the transaction rolls back.
 
-Records that refer to each other cannot go block by block. For them, `records.Matcher` takes step 2
-line by line, in one snapshot, and gives the digest of any set of the records that it has matched.
-`delete.delete_records` takes the same step 3. Which records go, and in what order, is no part of
-the proof: a wrong choice fails a foreign key or the count, and is rolled back.
+Only the gate makes a `Verified`, step 3 takes nothing that was not made from one, and only purge/
+may import step 3. A `Verified` lasts as long as the day's lease, which each transaction checks.
 
-Only the gate makes a `Verified`, the delete takes nothing that was not made from one, and only
-purge/ may import the delete. A `Verified` lasts as long as the day's lease, which each delete
-checks.
-
-Where no index finds a block's rows, they are found by ctids that `finder.py` noted earlier. No step
-relies on that list: a row that it lacks is not among the proven versions, and so it stays.
-
-With `database.read_url`, the rendering and the gate's digests come from a standby, and step 3 stays
-on the primary. `standby.py` lets a snapshot count only if its own session shows a marker that we
-wrote on the primary after the last row was read. Up to that marker the standby has replayed the
-primary's WAL and no other, so its versions are the primary's, and the ledger records them later.
+Which rows are tried is no part of the proof. A row that `finder.py` or a plan in purge/ misses is
+not among the proven versions, so it stays. With `database.read_url`, step 2 reads a standby, and
+`standby.py` shows that it had replayed the primary's WAL and no other.
 
 The facts about PostgreSQL that this relies on:
 
@@ -47,6 +39,7 @@ The facts about PostgreSQL that this relies on:
 - A statement locks each partition that it reaches, until the commit, but only after the snapshot.
   So before the commit we ask a new snapshot whether each partition that we have locked is still as
   it was inspected. One that was attached, truncated or given a trigger meanwhile is not.
+- SHARE ROW EXCLUSIVE is granted only when no writer of the table is running, and admits no new one.
 - pg_stat_get_xact_tuples_deleted counts every row that the transaction has deleted, also through
   cascades and triggers.
 - An advisory lock ends with its session, and exists on one server only. That is the lease.
