@@ -36,8 +36,9 @@ def visited_installation() -> Iterator[tuple[Installation, DagsterUi]]:
 
 
 def tour(demo: Installation, ui: DagsterUi, command: str) -> str:
+    groups = ",".join(f"global@global:retention_{source}" for source in demo.config.sources)
     return f"""
-The Dagster UI is at {ui.url}/asset-groups
+The Dagster UI is at {ui.url}/asset-groups?expanded={groups}
 
 Purging is on, and {_KEEP_DAYS} days are kept online. Things to try:
 - The schedule is off, and the days after {_last_archived(demo)} were missed. Materialize them, or
