@@ -77,7 +77,8 @@ def specs_of(config: Config, names: Names, source: str) -> Specs:
         deps=[AssetDep(archive, partition_mapping=mapping)],
         description=descriptions.of_purge(config, names, source),
         partitions_def=_due_days(config, source) if config.purge.enabled else days,
-        kinds={"postgres"},
+        # Kinds are the only text of ours that the graph shows without a click.
+        kinds={"postgres", "purging-on" if config.purge.enabled else "purging-off"},
         skippable=True,
         **shared,
     )

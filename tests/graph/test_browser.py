@@ -69,4 +69,4 @@ def test_a_partition_and_a_backfill_are_launched_and_a_failed_check_shows_on_its
         site.configure(purge={"enabled": False})
         page.goto(f"{ui.url}/asset-groups")
         page.get_by_role("button", name="Reload definitions").click()
-        expect(page.get_by_text("Purging is off: nothing is deleted.").first).to_be_visible()
+        expect(page.get_by_text("purging-off").first).to_be_visible()
