@@ -5,9 +5,20 @@ Each has a table `log` with the columns of COLUMNS, to which a step may add othe
 
 from dataclasses import dataclass, field
 
+from tests.support.site import DAY1, DAY2, at
+
 COLUMNS = "id int not null, at timestamptz not null, state text, note text"
 INDEX = "create index on log (at)"
 CHILD = "create table item (log_id int not null, label text); create index on item (log_id)"
+
+
+def partitioned(table, columns, *bounds):
+    """With a partition up to each bound."""
+    ends = [f"'{bound}'" for bound in bounds]
+    return f"create table {table} ({columns}) partition by range (at);" + "".join(
+        f"create table {table}_{n} partition of {table} for values from ({start}) to ({end});"
+        for n, (start, end) in enumerate(zip(["minvalue", *ends], ends, strict=False))
+    )
 
 
 @dataclass(frozen=True)
@@ -34,5 +45,16 @@ SHAPES = {
     "keyless": Shape(f"create table log ({COLUMNS}); {INDEX}", key=()),
     "keyless with children and no time index": Shape(
         f"create table log ({COLUMNS}); {CHILD}", key=(), children=True
+    ),
+    "daily partitions, truncated": Shape(
+        partitioned("log", COLUMNS, at(DAY1, 24), at(DAY2, 24)) + INDEX,
+        key=(),
+        source={"truncate_partitions": True},
+    ),
+    "partitions across midnight, truncated, read on a standby": Shape(
+        partitioned("log", COLUMNS, at(DAY1, 5), at(DAY2, 5), at(DAY2, 24)) + INDEX,
+        key=(),
+        source={"truncate_partitions": True},
+        site="standby_site",
     ),
 }
