@@ -204,3 +204,13 @@ def test_an_expired_day_says_so_and_stays_purged(site, graph):
     assert recorder.faults == []
     assert graph.shown("log/archive", DAY3)["purge"] == "Purged. Its archive has expired."
     assert "not_purged" not in graph.shown("log/purge", DAY3)
+
+
+def test_a_purge_shows_what_stays_and_why_no_space_came_back(site, graph):
+    site.install_log(rows=3, truncate_partitions=True)
+    site.sql("create table task (log_id bigint references log); insert into task values (2)")
+    assert graph.day().success
+    facts = graph.facts("log/purge")
+    assert (facts["rows_purged"], facts["rows_referred"], facts["bytes_freed"]) == (2, 1, 0)
+    assert list(facts["not_truncated"]) == ["log"]
+    assert "1 record stays, still referred to through task_" in graph.shown("log/archive")["purge"]

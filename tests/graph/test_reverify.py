@@ -34,4 +34,4 @@ def test_damage_to_a_revision_that_was_replaced_in_time_is_only_logged(site, gra
     graph.catch_up()
     result = graph.run(JOB)
     assert result.success
-    assert "superseded" in graph.log(result, logging.WARNING)[0]
+    assert "history does not need it" in graph.log(result, logging.WARNING)[0]

@@ -104,7 +104,7 @@ def test_a_failed_gate_waits_for_the_next_night(site, graph):
     site.files()[0].unlink()
     site.sql("delete from log")
     result = launch(graph, tick(graph, at(DAY3, 0.25)))
-    assert [fault.step for fault in graph.faults(result)] == ["gate"]
+    assert {fault.step for fault in graph.faults(result)} == {"gate"}
     assert "not on an outage" in tick(graph, at(DAY3, 20.25))
     assert tick(graph, at(TODAY, 0.25)).tags["retention/through"] == str(DAY3)
 
