@@ -1,6 +1,7 @@
 """`retention demo --ui`: an installation that has run for a while, for a visitor to look round."""
 
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
@@ -32,6 +33,8 @@ def visited_installation() -> Iterator[tuple[Installation, DagsterUi]]:
         os.environ["DAGSTER_HOME"] = str(ui.home)
         _run(demo, Request(last=_last_archived(demo), purge=False))
         _run(demo, Request(last=demo.days[-1 - _MISSED_NIGHTS - _KEEP_DAYS]))
+        # A Dagster run leaves SIGTERM set as SIGINT is, which a script's `&` has set to ignore.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         yield demo, ui
 
 
