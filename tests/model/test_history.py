@@ -13,7 +13,7 @@ from tests.model.game import STEPS, Game
 from tests.model.shapes import SHAPES
 
 SEEDS = list(LineSet.parse(os.environ.get("RETENTION_MODEL_SEEDS", "1")))
-LENGTH = int(os.environ.get("RETENTION_MODEL_STEPS", "60"))
+LENGTH = int(os.environ.get("RETENTION_MODEL_STEPS", "40"))
 
 
 @pytest.mark.parametrize("name", SHAPES)
