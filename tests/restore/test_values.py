@@ -114,7 +114,7 @@ def test_bytes_that_are_no_text_stop_the_day_and_stay_online(new_site):
     site = new_site("SQL_ASCII").install_log(rows=2)
     site.sql(r"update log set note = convert_from('\x736563726574e9', 'SQL_ASCII') where id = 1")
     failed = only(site.run(), Failed)[0]
-    assert "not valid in its encoding" in str(failed.error)
+    assert "cannot be converted to UTF-8" in str(failed.error)
     assert "secret" not in str(failed.error)
     assert site.ids() == [1, 2]
 
