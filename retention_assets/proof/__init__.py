@@ -1,6 +1,7 @@
-"""Why no row is deleted unless the store has it. This folder holds the whole argument.
+"""Why no row is deleted unless the store has it. This folder holds the argument.
 
-A purge commits only if each step of this chain holds. docs/architecture.md defines the terms.
+docs/architecture.md defines the terms, and lists what is taken from other folders. A purge
+commits only if each step of this chain holds:
 
 1. The store has the lines. `gate.gate` reads the whole object back, and checks it against the
    manifest, which has the SHA-256 that the ledger recorded.
@@ -24,23 +25,24 @@ The facts about PostgreSQL that this relies on:
 
 - A row version never changes. An UPDATE writes a new one, with another ctid or xmin. VACUUM,
   freezing and row locks keep both.
-- So (file node, ctid, xmin) names one content, as long as no transaction id is given out twice.
-  That takes 2^32 transactions, or a crash, failover or recovery that loses the end of the WAL.
-  Such an event ends the lease. If it loses a version that a revision saw, it also loses the
-  ledger's record of that revision, which was written later. Without that record, or after 2^31
-  transactions, we render again.
-- DDL can change how a version reads without writing it, but only by writing catalog rows or
-  replacing the file. Their xmins and the file node are in the digest.
+- So (file node, ctid, xmin) names one content, unless a transaction id is given out twice. Against
+  wraparound, we render again after 2^31 transactions. A crash, failover or recovery can also reuse
+  ids, by losing the end of the WAL. That ends the lease. If it loses a version that a revision saw,
+  it also loses the ledger's later record of that revision, without which we render again.
+- DDL can change how a version reads only by writing catalog rows or replacing the file. The digest
+  has the file node, and the xmins of the rows for columns, defaults, enum labels and extensions.
+  A column that reads as the name of something else (regclass, aclitem) is always rendered.
 - Under REPEATABLE READ, deleting a row that has changed since the snapshot is an error, even
   through a cascade. All parts of one statement see the same rows.
-- A table lock that is taken before the snapshot keeps out DDL, so the catalog that the snapshot
-  shows is the one that the statement runs under. On a partitioned table we lock only the parent.
-  That keeps out every change to the columns, and DETACH. It lets in ATTACH, and DDL on a partition.
-- A statement locks each partition that it reaches, until the commit, but only after the snapshot.
-  So before the commit we ask a new snapshot whether each partition that we have locked is still as
-  it was inspected. One that was attached, truncated or given a trigger meanwhile is not.
+- Aggregates of one query level see its rows in the same order. That pairs lines with ctids.
+- LOCK and SET take no snapshot. A lock that is taken before the snapshot keeps out ALTER TABLE,
+  and TRUNCATE, which does not respect older snapshots. It does not keep out a change to a type or
+  a function, but such a change alters no row version, and so nothing that the store lacks.
+- Of a partitioned table we lock only the parent. A statement locks each partition that it reaches,
+  but only after the snapshot. So before the commit we ask a new snapshot whether each partition
+  that we have locked is as it was inspected, and not attached, truncated or given a trigger since.
 - SHARE ROW EXCLUSIVE is granted only when no writer of the table is running, and admits no new one.
-- pg_stat_get_xact_tuples_deleted counts every row that the transaction has deleted, also through
-  cascades and triggers.
+- pg_stat_get_xact_tuples_deleted counts every row that the transaction has deleted in this
+  database, also through cascades and triggers.
 - An advisory lock ends with its session, and exists on one server only. That is the lease.
 """

@@ -56,7 +56,8 @@ class RowFinder:
         if (noted := self._noted.get(day)) is None:
             return False
         (now,) = snapshot.transaction.rows(self._ledger.sql(_IN_THE_LEDGER, days=[day]))
-        # A revision since the scan has all the noted rows. If it has no more, we miss none of its.
+        # A revision that was written since the scan has every noted row. If it has more records
+        # than that, some archived rows are not noted, and we must scan again.
         has_others = now.manifest_key != noted.manifest_key and now.record_count != noted.found.rows
         if has_others or now.restores != noted.restores:
             return False

@@ -286,7 +286,8 @@ def _is_acceptable(day: LeasedDay, proof: BlockProof, allow_late: bool) -> bool:
     found = proof.difference
     if found is None or day.source.config.rows_may_change:
         return True
-    # Blocks that are cut by a digest of the row: a pending row that finishes moves to another.
+    # With no key, rows that share a time are dealt to blocks by a digest of their content. So a
+    # pending row that finishes can land in another block, where it looks like a late one.
     by_digest = not day.source.root.schema.key and any(
         len(bound or ()) > 1 for bound in (proof.block.span.start, proof.block.span.end)
     )

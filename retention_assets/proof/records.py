@@ -31,7 +31,10 @@ class ProvenRecords:
 
 
 class Matcher:
-    """Knows which stored line each record gives, in one snapshot of one source."""
+    """Knows which stored line each record gives, in one snapshot of one source.
+
+    Delete what it has proven only after that snapshot's `with` block has ended: see standby.py.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot

@@ -41,8 +41,10 @@ select {position} as position, rel::int8, {fingerprint} as fingerprint,
             where attrelid = rel and attnum > 0),
            (select array_agg(xmin order by adnum) from pg_attrdef where adrelid = rel)) as layout,
        {final} as final, {pending} as pending
-from (select final, rel, place, writer from {rows} order by rel, place) versions
+from (select final, rel, place, writer from {rows} {unless} order by rel, place) versions
 group by versions.rel"""
+
+_UNLESS = "where (rel, place) not in (select * from unnest({oids}::oid[], {ctids}::tid[]))"
 
 _COUNT_AND_DIGEST = """json_build_array(count(*) filter (where {which}), encode(sha256(
     array_send(array_agg(place) filter (where {which})) ||
@@ -136,14 +138,22 @@ class RowReader:
         return not any(map(_READS_AS_A_NAME.fullmatch, _type_names(self._source.definition)))
 
     def versions(
-        self, transaction: Transaction, condition: Composable, *, fingerprint: bool = False
+        self,
+        transaction: Transaction,
+        condition: Composable,
+        *,
+        fingerprint: bool = False,
+        without: Collection[Ctid] = (),
     ) -> Versions:
         """Of the records that meet `condition`. This reads none of their content.
 
-        The fingerprint costs a sixth more, and is 0 unless it is asked for.
+        The fingerprint costs a sixth more, and is 0 unless it is asked for. The rows in `without`
+        are left out, whichever table they are in.
         """
         queries = [(link.name, link.select()) for link in links(self._source, condition)]
-        versions = self._versions_sql(FINGERPRINT) if fingerprint else self.versions_sql
+        versions = self.versions_sql
+        if fingerprint or without:
+            versions = self._versions_sql(FINGERPRINT if fingerprint else SQL("0"), without)
         select = compose("select {versions}", versions=versions)
         (result,) = transaction.raw(joined([with_queries(queries), select], "\n"))
         return self.parse(result.get_value(0, 0))
@@ -211,12 +221,14 @@ class RowReader:
             final_by_partition={g["rel"]: g["final"][0] for g in groups if g["final"][0]},
         )
 
-    def _versions_sql(self, fingerprint: Composable) -> Composable:
+    def _versions_sql(self, fingerprint: Composable, without: Collection[Ctid] = ()) -> Composable:
+        oids, ctids = [oid for oid, _ in without], [place for _, place in without]
         tables = (
             compose(
                 _VERSIONS_OF_TABLE,
                 position=table.position,
                 rows=rows_of(table),
+                unless=compose(_UNLESS, oids=oids, ctids=ctids) if without else SQL(""),
                 fingerprint=fingerprint,
                 final=compose(_COUNT_AND_DIGEST, which=SQL("final")),
                 pending=compose(_COUNT_AND_DIGEST, which=SQL("not final")),

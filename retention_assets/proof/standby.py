@@ -129,10 +129,12 @@ class _Session:
             snapshot = export_snapshot(self.standby, self.holder, self.inspection)
             snapshot = replace(snapshot, checks=[compose("do {body}", body=body)])
             self.holder.prepend(compose("select pg_advisory_xact_lock({key})", key=key))
+            # If just two ids lie between its xmin and xmax, they are this transaction's and the
+            # marker's. Nothing else was running, so there is no list to lose.
             if snapshot.next_xid - self.holder.value(_OLDEST_RUNNING) <= 2:
                 transaction.prepend(SQL("rollback and chain"))
                 transaction.flush()
-                return snapshot  # it lists just that transaction and the marker's
+                return snapshot
         ended = compose("select pg_xact_status({xid}::xid8) <> 'in progress'", xid=xid)
         for _ in self._replay():
             self._require_standby()

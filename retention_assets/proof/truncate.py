@@ -5,7 +5,9 @@ few that stay. The blocks must still have the versions that the gate proved, and
 partition's pages must find exactly those rows and the ones that stay. These are then copied out,
 and back in after the TRUNCATE.
 
-Readers wait only for the TRUNCATE itself. Once a writer has waited for a second, we give up.
+TRUNCATE and COPY could fire triggers, so a leaf with any such `Leaf.obstacle` is refused. The rows
+that stay get new versions, with the same values. Readers wait only for the TRUNCATE itself. Once a
+writer has waited for a second, we give up.
 """
 
 import time
@@ -58,9 +60,6 @@ _COUNT = """
 select count(*) from only {leaf}
 where ctid >= {first}::tid and ctid < {end}::tid and ctid <> all({staying}::tid[])"""
 
-_EXCEPT = """{span}
-and (tableoid, ctid) not in (select * from unnest({oids}::oid[], {ctids}::tid[]))"""
-
 # SQL_ASCII turns conversion off. FREEZE shows the rows to older snapshots too.
 _COPY_OUT = "copy (select {columns} from only {leaf} where {which}) to stdout (encoding SQL_ASCII)"
 _COPY_IN = "copy {leaf} ({columns}) from stdin (freeze, encoding SQL_ASCII)"
@@ -100,6 +99,8 @@ def truncate(verified: Verified, purger: Database, leaves: list[Leaf], staying: 
             day.inspection.require_partitions_current(transaction, day.ledger.database)
             if read_leaves(transaction, day.source, (leaf.oid for leaf in leaves)) != leaves:
                 raise NotTruncated("its definition changed during the purge")
+            if obstacle := next(filter(None, (leaf.obstacle for leaf in leaves)), None):
+                raise NotTruncated(obstacle)
             transaction.prepend(*BLOCK_SETTINGS)
             job = _Truncation(verified, purger, leaves, ctids_of(transaction, day.source, staying))
             job.prove(transaction)
@@ -178,15 +179,13 @@ class _Truncation:
         return freed
 
     def _proven(self, proof: BlockProof) -> Mapping[int, int]:
-        day, root = self.verified.day, self.verified.day.source.root
-        condition = proof.block.span.condition(day.source)
-        # So that no row can count both as proven and as staying, whatever `final_when` does.
-        own = [(o, c) for o in self.staying if o in root.partition_oids for c in self.staying[o]]
-        if own:
-            oids, ctids = map(list, zip(*own, strict=True))
-            condition = compose(_EXCEPT, span=condition, oids=oids, ctids=ctids)
+        day = self.verified.day
+        # No row may count twice. Spans do not overlap, and a proven row that also stays, such as a
+        # child that has gained a pending parent, is left out here and so changes the digest.
+        staying = [(oid, ctid) for oid, ctids in self.staying.items() for ctid in ctids]
         with self._reader() as transaction:
-            versions = day.rows.versions(transaction, condition)
+            condition = proof.block.span.condition(day.source)
+            versions = day.rows.versions(transaction, condition, without=staying)
         if proof.difference or versions.final != proof.versions.final:
             raise NotTruncated("rows changed after they were proven")
         return versions.final_by_partition

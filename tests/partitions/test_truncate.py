@@ -6,8 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pandas as pd
 import psycopg
 import pytest
+from psycopg.sql import SQL
 
 from retention_assets import read_archive
+from retention_assets.archive.revision import archive_day
+from retention_assets.postgres.catalog.leaves import read_leaves
+from retention_assets.proof.gate import gate
+from retention_assets.proof.truncate import NotTruncated, truncate
 from retention_assets.run.outcomes import Failed, Gated, NotPurged, Purged
 from tests.partitions.conftest import (
     COLUMNS,
@@ -279,3 +284,22 @@ def test_a_slow_check_gives_way_to_a_waiting_writer_and_never_holds_up_todays_in
         (purged,) = only(purging.result(), Purged)
     assert "waiting" in purged.not_truncated["log_0"]
     assert (site.ids(), purged.freed_bytes > 0) == ([5, 999], True)
+
+
+def test_a_child_that_gains_a_pending_parent_cannot_stand_in_for_a_new_row(daily):
+    daily.sql("create table item (id int, log_id int8, made timestamptz) partition by range (made)")
+    add_partitions(daily, "item")
+    daily.sql("insert into item select id, id, at from log; create index on item (log_id)")
+    install(daily, children={"items": {"table": "item", "join": {"log_id": "id"}}})
+    twin = """delete from item where id = 5; update log set id = 7 where id = 5;
+              insert into item select 999, 999, min(at) from log"""
+    with daily.services() as services, services.lease("log", DAY1) as day:
+        archive_day(day)
+        verified = gate(day)
+        daily.sql(twin)
+        oids = {oid for proof in verified.blocks for oid in proof.versions.final_by_partition}
+        with services.database.transaction("read") as transaction:
+            leaves = read_leaves(transaction, day.source, oids)
+        with pytest.raises(NotTruncated):
+            truncate(verified, services.database, leaves, SQL("state = 'pending'"))
+    assert 999 in daily.ids("item")
