@@ -24,7 +24,7 @@ def test_the_printed_grants_suffice_and_doctor_names_a_leaf_without_them(daily, 
 
     assert [list(each.not_truncated) for each in purged] == [[], ["log_1"], []]
     assert daily.ids() == [5]
-    (status,) = json.loads(daily.cli("status", "--json").stdout)["sources"]
+    status = json.loads(daily.cli("status", "--json").stdout)["sources"]["log"]
     assert status["freed_bytes"] == sum(each.freed_bytes for each in purged) > 0
 
 
