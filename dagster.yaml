@@ -1,4 +1,4 @@
-# Copy this file to $DAGSTER_HOME. docs/dagster.md explains it.
+# Copy this file to $DAGSTER_HOME. docs/running.md says how to start Dagster.
 storage:
   postgres:
     # A database of Dagster's own, as postgresql://user:password@host:5432/dagster

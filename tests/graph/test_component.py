@@ -84,7 +84,7 @@ def test_dg_accepts_the_documented_component_and_a_configuration_in_place(dg, de
     in_place = {"type": COMPONENT, "attributes": {"config": yaml.safe_load(settings)}}
     (documented,) = [
         block.partition("```")[0]
-        for block in (ROOT / "docs" / "dagster.md").read_text().split("```yaml\n")
+        for block in (ROOT / "docs" / "running.md").read_text().split("```yaml\n")
         if block.startswith(f"type: {COMPONENT}")
     ]
     for name, text in (("documented", documented), ("in_place", yaml.safe_dump(in_place))):
