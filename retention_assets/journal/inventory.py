@@ -101,7 +101,7 @@ def examine(
         files |= _files_of_format_1(ledger, archive, unknown, sizes)
     faults = {day: _faults(archive, day, files[day], sizes) for day in archived}
     candidates = [day for day, found in faults.items() if _only_unpurged(archived[day], found)]
-    online = count_online(ledger, source, candidates) if candidates else {}
+    online = count_online(ledger, source, candidates)
 
     stocks = {}
     for day, entry in archived.items():

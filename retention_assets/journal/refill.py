@@ -1,6 +1,6 @@
 """Enters in the ledger what only the store knows: after the ledger was lost, or fell behind."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -17,6 +17,7 @@ from retention_assets.format.manifest import files_of, sha256
 from retention_assets.ledger.days import Entry, Ledger
 from retention_assets.ledger.journal import day_taken_up, doubted
 from retention_assets.parallel import CORES, in_order
+from retention_assets.postgres.partitions import in_lots
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import DayCount, count_days
 from retention_assets.postgres.source import Source
@@ -24,9 +25,13 @@ from retention_assets.store.archive import SourceArchive
 from retention_assets.store.journal import StoredJournal
 
 
-def count_online(ledger: Ledger, source: Source, days: Iterable[date]) -> dict[date, DayCount]:
-    with ledger.database.transaction("snapshot", reading(source)) as transaction:
-        return count_days(transaction, source, sorted(days), children=False)
+def count_online(ledger: Ledger, source: Source, days: Collection[date]) -> dict[date, DayCount]:
+    """On the primary. Years of partitions in one transaction could fill the lock table."""
+    counts: dict[date, DayCount] = {}
+    for lot in in_lots(source, days):
+        with ledger.database.transaction("snapshot", reading(source)) as transaction:
+            counts |= count_days(transaction, source, lot, children=False)
+    return counts
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,12 @@ ACKNOWLEDGED = """exists (
       and created_at > r.lost_since)"""
 """A hold acknowledges a loss only if it was added after the files were last seen whole."""
 
+_HOLD = """(
+    select string_agg(reason, '; ' order by id) from {ledger}.tb_log_archive_hold
+    where {mine} and archive_date = r.archive_date and released_at is null)"""
+
+_HOLDS = "select archive_date, {hold} as hold from unnest({days}::date[]) r (archive_date)"
+
 _ENTRIES = """
 select {columns}, coalesce(c.current, 0) as purged_of_revision,
        {acknowledged} as loss_acknowledged,
@@ -36,9 +42,7 @@ select {columns}, coalesce(c.current, 0) as purged_of_revision,
        coalesce(c.purged, 0) - (
            select coalesce(sum(records), 0)::int8 from {ledger}.tb_log_archive_restore
            where {mine} and archive_date = r.archive_date and after_revision < r.revision
-       ) as purged_count,
-       (select string_agg(reason, '; ' order by id) from {ledger}.tb_log_archive_hold
-        where {mine} and archive_date = r.archive_date and released_at is null) as hold
+       ) as purged_count, {hold} as hold
 from {ledger}.tb_log_archive_run r, lateral (
     select sum(deleted[1])::int8 as purged, sum(freed_bytes)::int8 as freed,
            sum(deleted[1]) filter (where manifest_key = r.manifest_key)::int8 as current
@@ -184,22 +188,32 @@ class Ledger:
             transaction.raw(*statements)
 
     def entries(self, days: list[date] | None = None) -> dict[date, Entry]:
+        """Of those of the days that the ledger has a row for, oldest first."""
         some = compose("archive_date = any({days}::date[])", days=days)
-        return self._entries(SQL("true") if days is None else some)
-
-    def entry(self, day: date) -> Entry:
-        found = self._entries(compose("archive_date = {day}", day=day))
-        return found.get(day) or Entry(self.source, day)
-
-    def _entries(self, which: Composable) -> dict[date, Entry]:
+        rows = self.read(
+            _ENTRIES,
+            columns=_COLUMNS,
+            which=SQL("true") if days is None else some,
+            acknowledged=self.sql(ACKNOWLEDGED),
+            hold=self.sql(_HOLD),
+        )
         return {
             row.archive_date: Entry(
                 **row._asdict() | {"reported_lines": lines_from(row.reported_lines)}
             )
-            for row in self.read(
-                _ENTRIES, columns=_COLUMNS, which=which, acknowledged=self.sql(ACKNOWLEDGED)
-            )
+            for row in rows
         }
+
+    def entry_of_each(self, days: list[date]) -> list[Entry]:
+        """A day that has no row is `missing`, and may be on hold all the same."""
+        found = self.entries(days)
+        if missing := [day for day in days if day not in found]:
+            for day, hold in self.read(_HOLDS, days=missing, hold=self.sql(_HOLD)):
+                found[day] = Entry(self.source, day, hold=hold)
+        return [found[day] for day in days]
+
+    def entry(self, day: date) -> Entry:
+        return self.entry_of_each([day])[0]
 
     def first_blocker(self, before: date) -> tuple[date, bool] | None:
         """An earlier day, not on hold, that failed (True) or else is missing (False)."""

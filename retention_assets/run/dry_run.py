@@ -9,14 +9,12 @@ from itertools import groupby
 
 from retention_assets.errors import Refused, RetentionError
 from retention_assets.journal.inventory import find_loss
+from retention_assets.journal.refill import count_online
 from retention_assets.journal.writer import Journal
-from retention_assets.ledger import holds
 from retention_assets.ledger.days import Entry
-from retention_assets.ledger.sources import Identity, is_registered
-from retention_assets.postgres.partitions import in_lots
 from retention_assets.postgres.records.referrals import find_referrals
 from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, reading
-from retention_assets.postgres.records.survey import DayCount, count_days
+from retention_assets.postgres.records.survey import DayCount
 from retention_assets.purge.order import staying
 from retention_assets.run.catch_up import Request, days_that_are_over, due_days
 from retention_assets.run.month import look_ahead
@@ -54,22 +52,17 @@ class _Rehearsal:
     def archive(self, source: str, days: list[date]) -> Iterator[Forecast]:
         services = self._services
         inspection, ledger = services.inspect(source), services.ledger(source)
-        is_registered(ledger, Identity.of(inspection))
         if loss := find_loss(Journal(ledger, services.archive(source)), inspection):
             services.losses[source] = loss
             yield failure(source, None, "gate", loss)
-        due, held = due_days(services, source, days), holds.active(ledger)
+        due = due_days(services, source, days)
         # A run also looks again at each day that it is about to purge.
         counted = [
             each.entry.archive_date
             for each in due
             if each.stale or (self._request.purge and not planned_wait(services, each.entry))
         ]
-        counts: dict[date, DayCount] = {}
-        opening = reading(inspection.source)
-        for lot in in_lots(inspection.source, counted):
-            with services.database.transaction("snapshot", opening) as transaction:
-                counts |= count_days(transaction, inspection.source, lot, children=False)
+        counts = count_online(ledger, inspection.source, counted)
         for each in due:
             entry, day = each.entry, each.entry.archive_date
             online = counts.get(day)
@@ -79,9 +72,7 @@ class _Rehearsal:
                 entry = _archived(entry, online)
             elif differs and not inspection.source.config.rows_may_change:
                 self._changed.add((source, day))
-            # The ledger has no entry yet for a day that was never archived, even if it is held.
-            reasons = "; ".join(hold.reason for hold in held if hold.first <= day <= hold.last)
-            self._due.append(replace(entry, hold=reasons or None))
+            self._due.append(entry)
         if self._request.archive and days:
             self._archived_from[source] = days[0]
 

@@ -26,7 +26,7 @@ class Due:
 
 def due_by_ledger(services: Services, source: str, days: list[date]) -> list[Due]:
     """Those of `days` that the ledger alone shows not to be done, oldest first."""
-    return _due(_entries(services, source, days), {})
+    return _due(services.ledger(source).entry_of_each(days), {})
 
 
 def find_due(services: Services, source: str, days: list[date], *, watch: bool = True) -> list[Due]:
@@ -35,7 +35,8 @@ def find_due(services: Services, source: str, days: list[date], *, watch: bool =
     Of the archived days that are still online, it looks at the newest. A change to any other is
     found when that day comes to be purged. A run that archives nothing need not `watch` any.
     """
-    inspected, entries = services.inspect(source).source, _entries(services, source, days)
+    inspected = services.inspect(source).source
+    entries = services.ledger(source).entry_of_each(days)
     purged = [entry.archive_date for entry in entries if entry.state == "purged"]
     watched = set(_watched(entries) if watch else ())
     counts: dict[date, DayCount] = {}
@@ -69,11 +70,6 @@ def describe_strays(services: Services, source: str) -> list[str]:
         for rows, kind, fix in kinds
         if rows
     ]
-
-
-def _entries(services: Services, source: str, days: list[date]) -> list[Entry]:
-    known = services.ledger(source).entries()
-    return [known.get(day) or Entry(source, day) for day in days]
 
 
 def _due(entries: list[Entry], counts: dict[date, DayCount]) -> list[Due]:

@@ -128,6 +128,16 @@ def test_a_held_day_is_archived_but_stays_and_blocks_nothing(site):
     assert site.ids() == list(range(31, 61))
 
 
+def test_a_held_day_that_was_never_archived_fails_no_purge(site):
+    site.install_log(days=DAYS).archive(first=DAY2)
+    with site.services() as services:
+        add_hold(services, "log", DAY1, DAY1, "lawsuit")
+    outcomes = site.purge()
+    assert not only(outcomes, Failed)
+    assert [(each.day, each.reason) for each in only(outcomes, NotPurged)] == [(DAY1, "held")]
+    assert (site.entry().hold, site.ids()) == ("lawsuit", list(range(1, 31)))
+
+
 def test_holds_from_the_command_line(site):
     site.install_log()
     assert (
