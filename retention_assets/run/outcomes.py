@@ -147,7 +147,8 @@ def failure(source: str, day: date | None, step: Step, error: RetentionError) ->
     """Every failure is logged here, once."""
     subject = f"{source} {day}" if day else source
     if isinstance(error, Mismatch):
-        log.critical("%s: %s Nothing more is deleted from this day in this run.", subject, error)
+        effect = " Nothing more is deleted from this day in this run." if day else ""
+        log.critical("%s: %s%s", subject, error, effect)
     else:
         log.error("%s: %s", subject, error)
     return Failed(source, day, step, error)

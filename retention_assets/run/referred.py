@@ -103,7 +103,10 @@ def _days_with_freed_records(
         if entry.referred and entry.state == "purged" and entry.error is None
         if (among is None or day in among) and not planned_wait(services, entry)
     }
-    if not left or services.purgers[source].pace.spent or source in services.losses:
+    if not left or services.purgers[source].pace.spent:
+        return []
+    services.journal(source)  # a run of another source has not yet looked for lost files here
+    if source in services.losses:
         return []
     inspection = services.inspect(source)
     opening = [*reading(inspection.source), *BLOCK_SETTINGS]

@@ -285,6 +285,17 @@ def test_partitions_can_be_purged_in_any_order(tables):
     assert site.ids() == site.ids("task") == LATER
 
 
+def test_freed_records_stay_while_their_source_has_lost_a_file(tables):
+    site = two_sources(tables.create(LOG + TASK.format(action="")))
+    site.sql("insert into log (id, at) values (100, %s)", at(DAY2))
+    site.archive(), site.purge("log")
+    kept = site.ids()
+    site.files(DAY2, kind="jsonl.gz")[0].unlink()
+    with site.services() as services:
+        assert referred(list(purge_partition(services, "task", DAY1, may_archive=False))) == {}
+    assert (site.ids(), site.ids("task")) == (kept, LATER)
+
+
 def test_the_monthly_policy_purges_the_source_that_refers_first(tables):
     last = DAY1.replace(day=1) - timedelta(1)
     tables.create(f"""{LOG} update log set at = '{at(last)}'; {TASK.format(action="")}
