@@ -10,7 +10,7 @@ from functools import cached_property
 from psycopg.sql import Composable
 
 from retention_assets.errors import ConfigError, Damage
-from retention_assets.format.journal import EntryKey
+from retention_assets.format.journal import EntryKey, Head
 from retention_assets.format.keys import RevisionKey
 from retention_assets.journal.refill import Refill
 from retention_assets.journal.refusals import (
@@ -200,15 +200,28 @@ def take_over(journal: Journal, inspection: Inspection, other: Other | None) -> 
             statements = refill.from_predecessor()
             said += ", and the history keeps what the other wrote" if theirs else ""
         if not in_step:
-            head = (
-                stored.newest.head.model_copy(update={"number": stored.head.number})
-                if stored.newest and stored.head
-                else None
-            )
+            head = _head_to_follow(state, stored)
             statements.append(in_ledger.head_taken_up(ledger, state, stored.head, head))
         if in_ledger.write_if_unchanged(ledger, state, [*statements, in_ledger.moved(ledger)]):
             journal.close(moved=True)
             return said
+
+
+def _head_to_follow(state: JournalState, stored: StoredJournal) -> Head | None:
+    """The next entry must follow the store's last one, even if that cannot be read."""
+    if stored.head is None:
+        return None
+    if stored.newest:
+        return stored.newest.head.model_copy(update={"number": stored.head.number})
+    return Head(
+        number=stored.head.number,
+        previous_sha256=None,
+        previous_written_at=None,
+        written_at=state.now,
+        server=state.server,
+        open=False,
+        purging_until=None,
+    )
 
 
 def _knew(state: JournalState, stored: StoredJournal) -> bool:

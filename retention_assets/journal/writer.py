@@ -50,7 +50,8 @@ class Journal:
             stale = time.monotonic() - self._written_at > _SECONDS_BETWEEN_ENTRIES
             if stale or not _covers(self._written, purge_of):
                 self._append(opens=True, purge_of=purge_of)
-        stored = lease.write(in_ledger.step_begun(self.ledger), *statements)[0].get_value(0, 0)
+        begun, *_ = lease.write(in_ledger.step_begun(self.ledger), in_ledger.DURABLE, *statements)
+        stored = begun.get_value(0, 0)
         if not _covers(Head.model_validate_json(stored) if stored else None, purge_of):
             self._append(opens=True, purge_of=purge_of)  # another run has closed it meanwhile
 

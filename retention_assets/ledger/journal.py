@@ -66,10 +66,10 @@ select archive_date, revision_name, lines, records, after_revision
 from {ledger}.tb_log_archive_restore where {mine} and archive_date = any({days}::date[])
 order by id"""
 
-# Otherwise a crash could lose the ledger's record of an entry that is in the store.
-_DURABLE = SQL("""
+DURABLE = SQL("""
 select set_config('synchronous_commit', 'local', true)
 where current_setting('synchronous_commit') = 'off'""")
+"""For a commit that a write to the store follows. A crash must not leave the store ahead."""
 
 _SEAL = """
 with sealed as (
@@ -288,7 +288,7 @@ def seal(ledger: Ledger, state: JournalState, entry: JournalEntry, changes: Chan
         days=list(changes.digests),
         digests=list(changes.digests.values()),
     )
-    with ledger.database.transaction(opening=[_DURABLE]) as transaction:
+    with ledger.database.transaction(opening=[DURABLE]) as transaction:
         transaction.commit_with_next()
         return bool(transaction.value(statement))
 

@@ -51,6 +51,19 @@ def test_an_entry_that_did_not_reach_the_store_or_the_ledger_is_finished_later(s
         assert (site.ids(), history(site), findings(site)) == ([], notes(1, 90), [])
 
 
+def test_a_manifest_is_announced_durably_even_if_synchronous_commit_is_off(site):
+    site.install_log().sql(f"""
+        alter database "{site.db.info.dbname}" set synchronous_commit = off;
+        create table commits (setting text);
+        create function note_setting() returns trigger language plpgsql as $$ begin
+            insert into commits values (current_setting('synchronous_commit')); return null;
+        end $$;
+        create trigger announced after insert or update on tb_log_archive_run
+        for each row when (new.announced_key is not null) execute function note_setting()""")
+    assert errors(site.archive(last=DAY1)) == []
+    assert site.sql("select distinct setting from commits") == [("local",)]
+
+
 def test_of_two_databases_that_write_one_number_the_second_goes_no_further(site):
     """Nothing relies on If-None-Match: the other's entry appears while ours is unstored."""
     site.install_log(days=(DAY1, DAY2)).run(last=DAY1)

@@ -4,7 +4,16 @@ import shutil
 
 import pytest
 
-from tests.journal.support import boundary, errors, findings, history, lose_ledger, notes
+from tests.journal.support import (
+    boundary,
+    entry_files,
+    errors,
+    findings,
+    history,
+    lose_ledger,
+    move,
+    notes,
+)
 from tests.support.site import DAY1, DAY2, DAY3, at, at_step
 
 
@@ -55,6 +64,17 @@ def test_rows_that_something_else_deleted_are_not_taken_for_purged(log):
         30,
         "archived",
     )
+
+
+def test_an_operator_can_go_on_if_no_entry_of_the_journal_can_be_read(log):
+    log.run(last=DAY1)
+    for path in entry_files(log):
+        path.write_bytes(b"")
+    lose_ledger(log)
+    assert "is damaged" in errors(log.run())[0]
+    move(log)
+    assert errors(log.run()) == []
+    assert (log.ids(), history(log)) == ([], notes(1, 90))
 
 
 def test_a_live_restore_is_remembered(log):
