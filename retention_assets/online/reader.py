@@ -28,7 +28,7 @@ from retention_assets.online.answers import (
     Window,
 )
 from retention_assets.online.borrow import Connection
-from retention_assets.online.statements import CURSOR_PURGED, POSITION, RECORD, WINDOW, Statements
+from retention_assets.online.statements import CURSOR_PURGED, POSITION, WINDOW, Statements
 from retention_assets.postgres.compose import compose
 
 MAX_PAGE_SIZE = 1000
@@ -64,7 +64,7 @@ class Online:
         _check_range(start, end)
         _check_limit(limit)
         query = self._statements_of(connection, source)
-        order = query.source.order
+        order = query.order
         listing = f"{source} {order} {newest_first}"
         position = None if cursor is None else _decode_cursor(listing, cursor, len(order))
         fixed = _matching(connection, query, where)
@@ -82,7 +82,7 @@ class Online:
 
         window, names, rows = self._read(connection, query, statement, start, end)
         rows, following = _page_and_cursor(rows, limit, listing)
-        items = [dict(zip(names[RECORD], row[RECORD], strict=True)) for row in rows]
+        items = [query.record(names, row) for row in rows]
         return Page.model_construct(items=items, next_cursor=following, retention=window)
 
     def timeline(
@@ -150,7 +150,7 @@ class Online:
         """The pending rows before `online_from`, oldest first. `keys_only` fetches no content."""
         _check_limit(limit)
         query = self._statements_of(connection, source)
-        order = query.source.order
+        order = query.order
         listing = f"{source} {order} pending"
         fixed = [f"not {query.source.final.as_string()}"]
         if cursor is not None:
@@ -166,7 +166,7 @@ class Online:
             with suppress(ValueError, ArithmeticError):
                 instant = query.source.time.instant(texts[0])
             key = {name: texts[order.index(name)] for name in query.source.root.schema.key}
-            content = None if keys_only else dict(zip(names[RECORD], row[RECORD], strict=True))
+            content = None if keys_only else query.record(names, row)
             return PendingRow(time=instant, key=key, row=content)
 
         window, names, rows = self._read(connection, query, statement)

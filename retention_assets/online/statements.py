@@ -16,7 +16,7 @@ from retention_assets.postgres.database import use_search_path
 from retention_assets.postgres.source import Source, Table
 
 # The columns of a result. Every statement starts with the first two.
-WINDOW, CURSOR_PURGED, POSITION, RECORD = 0, 1, 2, slice(3, None)
+WINDOW, CURSOR_PURGED, POSITION, _RECORD = 0, 1, 2, slice(3, None)
 
 _WINDOW = """(select row_to_json(w)::text from (
     select online_from, archived_before, timezone from {ledger}.retention_window
@@ -50,10 +50,14 @@ class Statements:
         )
         self.window = _text(compose(_WINDOW, ledger=Identifier(ledger_schema), source=source.name))
         self._table = _text(source.root.sql)
-        self._order = [_text(Identifier(name)) for name in source.order]
-        self._selected = _text(joined(_selected(source.root)))
+        # With no key, a cursor would skip the other rows that have the last row's time.
+        self._tie_breakers = () if source.root.schema.key else ("tableoid", "ctid")
+        self.order = (*source.order, *self._tie_breakers)
+        self._order = [_text(Identifier(name)) for name in self.order]
+        selected = [*_selected(source.root), *map(Identifier, self._tie_breakers)]
+        self._selected = _text(joined(selected))
         self._record = _text(self._columns(source.root))
-        self._position = _text(joined(map(self._exact_text, source.order)))
+        self._position = _text(joined(map(self._exact_text, self.order)))
         self._always = _text(
             compose("{time} is not null and {scope}", time=source.time.sql, scope=source.scope)
         )
@@ -86,6 +90,13 @@ class Statements:
             outer_order=", ".join(f'"rows 0".{name}' for name in order),
             limit=limit,
         )
+
+    def record(self, names: Sequence[str], row: Sequence[Any]) -> dict[str, Any]:
+        """The record in one row of a page, given the names of the result's columns."""
+        record = dict(zip(names[_RECORD], row[_RECORD], strict=True))
+        for name in self._tie_breakers:
+            record.pop(name, None)
+        return record
 
     def counts(self, conditions: Sequence[str], by: str | None, limit: int) -> str:
         """Each row is the window, false, a value, its two counts and the two overall counts."""
@@ -168,7 +179,7 @@ class Statements:
 
     def _exact_text(self, name: str) -> Composable:
         """JSON writes times in ISO form, whatever the connection's DateStyle."""
-        is_time = self.source.root.base_types[name] in ("timestamptz", "timestamp", "date")
+        is_time = self.source.root.base_types.get(name) in ("timestamptz", "timestamp", "date")
         template = "to_json({alias}.{column})" if is_time else "to_json({alias}.{column}::text)"
         return compose(template, alias=_alias(self.source.root), column=Identifier(name))
 

@@ -277,3 +277,23 @@ def test_importing_brings_in_nothing_heavy_and_nothing_that_deletes():
     assert all(map(find_spec, ours))
     assert "retention_assets.online.reader" in loaded
     assert not loaded & {"dagster", "boto3", "botocore", "pandas", "numpy", *ours}
+
+
+@pytest.mark.parametrize("omitted", [[], ["secret"]])
+def test_pages_of_a_table_with_no_key_skip_no_row_that_shares_its_time(site, omitted):
+    site.sql("""create table log (at timestamptz, n int, secret text) partition by list (n);
+                create table log_1 partition of log for values in (1);
+                create table log_2 partition of log default""")
+    for day in (DAY1, DAY2):
+        site.sql("insert into log select %s, unnest(array[1, 1, 1, 2, 2, 3, 4])", at(day))
+    source = {"table": "log", "time_column": "at", "final_when": "n = 4", "omit_columns": omitted}
+    site.install(log=source).run(last=DAY1)
+    online = Online(site.file)
+
+    for newest_first in (True, False):
+        items = walk(online.page, site.db, "log", limit=2, newest_first=newest_first)
+        assert sorted(item["n"] for item in items) == [1, 1, 1, 2, 2, 3, 4]
+        assert set(items[0]) == {"at", "n", "secret"} - set(omitted)
+    pending = walk(online.pending, site.db, "log", limit=2)
+    assert sorted(item.row["n"] for item in pending) == [1, 1, 1, 2, 2, 3]
+    assert len(walk(online.pending, site.db, "log", limit=2, keys_only=True)) == 6
