@@ -37,6 +37,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def printable_lines(text: str) -> str:
+    """As `printable`, for a message that may have several lines."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def length_of(age: timedelta) -> str:
     """Such as "2 d 14 h". For settings and ages, and not rounded as `duration` is."""
     hours, minutes = divmod(age.seconds // 60, 60)

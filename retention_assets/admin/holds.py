@@ -31,7 +31,7 @@ def release_hold(
     services: Services, source: str, first: date, last: date, reason: str | None = None
 ) -> int:
     require_range(first, last)
-    return holds.release(_ledger(services, source), first, last, reason)
+    return holds.release(_ledger(services, source), first, last, reason and reason.strip())
 
 
 def _ledger(services: Services, source: str) -> Ledger:

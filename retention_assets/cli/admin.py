@@ -14,7 +14,7 @@ from retention_assets.cli.options import (
     read_config,
 )
 from retention_assets.errors import ConfigError
-from retention_assets.words import count
+from retention_assets.words import count, printable
 
 Grants = Annotated[
     bool, typer.Option("--grants", help="Change nothing, and print the SQL for the three roles.")
@@ -120,7 +120,7 @@ def add(
     from retention_assets.run.services import Services
 
     with Services(read_config(invocation, config)) as services:
-        for name in source or services.config.sources:
+        for name in services.config.chosen_sources(source):
             gone = add_hold(services, name, first, last or first, reason)
             print(f"{name}: {first} to {last or first} is on hold.")
             if gone:
@@ -134,12 +134,11 @@ def list_(invocation: typer.Context, source: Sources = None, config: ConfigFile 
     from retention_assets.run.services import Services
 
     with Services(read_config(invocation, config)) as services:
-        holds = [
-            h for name in source or services.config.sources for h in list_holds(services, name)
-        ]
+        names = services.config.chosen_sources(source)
+        holds = [each for name in names for each in list_holds(services, name)]
     for each in holds:
         by = f"{each.created_by}, {each.created_at:%Y-%m-%d}"
-        print(f"{each.source}  {each.first} to {each.last}  {each.reason}  ({by})")
+        print(printable(f"{each.source}  {each.first} to {each.last}  {each.reason}  ({by})"))
     if not holds:
         print("No holds.")
 
@@ -160,6 +159,6 @@ def release(
     from retention_assets.run.services import Services
 
     with Services(read_config(invocation, config)) as services:
-        for name in source or services.config.sources:
+        for name in services.config.chosen_sources(source):
             days = release_hold(services, name, first, last or first, reason)
             print(f"{name}: released {count(days, 'day')}.")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from retention_assets.cli.options import ConfigFile, read_config
-from retention_assets.words import count
+from retention_assets.words import count, printable_lines
 
 
 def doctor(
@@ -27,10 +27,15 @@ def doctor(
         [finding for finding in findings if finding.level == level]
         for level in ("problem", "advice", "note", "ok")
     )
-    groups = {"PROBLEM": problems, "advice": advice, "note": notes, "ok": passed * show_all}
+    groups = {
+        "PROBLEM": problems,
+        "advice": advice,
+        "note": notes,
+        "ok": passed if show_all else [],
+    }
     for label, group in groups.items():
         for finding in group:
-            print(f"{label:<8}{finding.subject}: {finding.text}")
+            print(printable_lines(f"{label:<8}{finding.subject}: {finding.text}"))
     if not show_all:
         print(f"{'ok':<8}{count(len(passed), 'check')} passed; --all lists them")
     purging = "on" if settings.purge.enabled else "off"

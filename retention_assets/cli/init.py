@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from retention_assets.cli.options import ConfigFile, config_file
+from retention_assets.words import printable
 
 
 def _zone(name: str) -> str:
@@ -61,5 +62,5 @@ def _list_likely(url: str | None) -> None:
     print("Tables with a time column, largest first:" if found else "No table has a time column.")
     width = max((len(each.table) for each in found), default=0)
     for each in found:
-        print(f"  {each.table:<{width}}  {each.size:>10}  {each.time.name}")
+        print(printable(f"  {each.table:<{width}}  {each.size:>10}  {each.time.name}"))
     print("Nothing was written. Name the tables to archive: retention init TABLE...")

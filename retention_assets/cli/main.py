@@ -14,6 +14,7 @@ import typer
 from retention_assets.cli import admin, diff, doctor, init, query, restore, run, verify
 from retention_assets.cli.options import ConfigFile
 from retention_assets.errors import RetentionError
+from retention_assets.words import printable_lines
 
 app = typer.Typer(
     add_completion=False,
@@ -80,11 +81,16 @@ app.command()(diff.diff)
 app.add_typer(admin.hold, name="hold")
 
 
+def _complain(message: str) -> None:
+    """A message can quote a name, or in a query a value, and that must not drive the terminal."""
+    print(printable_lines(message), file=sys.stderr, flush=True)
+
+
 class _ToStandardError(logging.Handler):
     """Looks up sys.stderr for each record, because the progress display replaces it."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"{record.levelname}: {record.getMessage()}", file=sys.stderr, flush=True)
+        _complain(f"{record.levelname}: {record.getMessage()}")
 
 
 def main() -> None:
@@ -101,5 +107,5 @@ def main() -> None:
     try:
         app()
     except RetentionError as error:
-        print(f"error: {error}", file=sys.stderr)
+        _complain(f"error: {error}")
         sys.exit(error.exit_status)

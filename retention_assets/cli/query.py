@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retention_assets.cli.options import ConfigFile, MaybeFirstDay, MaybeLastDay, read_config
-from retention_assets.errors import RetentionError
 from retention_assets.words import count, printable
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ def query(
     with TemporaryDirectory(prefix="retention-query-") as folder:
         # Nothing is printed before the last block has been verified.
         table, file = "", output or Path(folder, "answer.csv")
-        with _escaped_errors(), _progress() as question.progress:
+        with _progress() as question.progress:
             if sys.stdout.isatty() and not output:
                 table = question.ask(_as_table)
             else:
@@ -62,16 +61,6 @@ def query(
     sys.stdout.flush()
     for coverage in question.coverage.values():
         print(coverage, file=sys.stderr)
-
-
-@contextmanager
-def _escaped_errors() -> Iterator[None]:
-    """DuckDB's messages quote values, and a value must not drive the terminal."""
-    try:
-        yield
-    except RetentionError as error:
-        error.args = ("\n".join(map(printable, str(error).split("\n"))),)
-        raise
 
 
 @contextmanager

@@ -95,7 +95,7 @@ class Report:
             self.exit_status = max(self.exit_status, int(outcome.blocked))
         if self._verbose:
             subject = f"{outcome.source} {outcome.day or ''}".strip()
-            print(f"{subject}  {_describe(outcome)}", flush=True)
+            print(printable(f"{subject}  {_describe(outcome)}"), flush=True)
 
 
 def _describe(outcome: Outcome | Forecast) -> str:
@@ -103,7 +103,7 @@ def _describe(outcome: Outcome | Forecast) -> str:
         case Failed():
             return f"{outcome.step} FAILED"
         case NotPurged():
-            return f"not purged: {printable(outcome.message)}"
+            return f"not purged: {outcome.message}"
         case WouldArchive():
             return f"would archive {count(outcome.records, 'record')}"
         case WouldPurge():
@@ -119,7 +119,7 @@ def _describe(outcome: Outcome | Forecast) -> str:
         case Copied():
             story = f"copied {count(outcome.rows, 'record')} to Parquet"
         case Purged():
-            rows = ", ".join(f"{count:,} of {table}" for table, count in outcome.deleted.items())
+            rows = ", ".join(f"{n:,} of {table}" for table, n in outcome.deleted.items())
             story = f"purged {rows or 'no rows'}; {outcome.pending:,} pending"
             if outcome.referred:
                 story += f"; {describe_referred(outcome.referred)}"

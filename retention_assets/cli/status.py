@@ -10,7 +10,6 @@ from zoneinfo import ZoneInfo
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from rich.console import Console
-from rich.filesize import decimal
 from rich.text import Text
 
 from retention_assets.admin.status import Mark, SourceStatus, mark_of, records_of
@@ -19,7 +18,7 @@ from retention_assets.ledger.days import Entry, Step
 from retention_assets.online import Online
 from retention_assets.run.outcomes import describe_referred
 from retention_assets.run.services import Services
-from retention_assets.words import count, printable
+from retention_assets.words import count, printable, size
 
 _LOOKS: dict[Mark, tuple[str, str]] = {
     "archived": ("a", "cyan"),
@@ -64,9 +63,9 @@ def _facts(config: Config, status: SourceStatus) -> Iterator[tuple[str, str]]:
     policy = f"{config.purge.policy}, keeping {count(config.keep_days(status.source) or 0, 'day')}"
     yield "purge", policy if config.purge.enabled else "off"
     newest = f", up to {status.newest_day}" if status.newest_day else ""
-    yield "stored", f"{decimal(status.stored_bytes)}{newest}"
+    yield "stored", f"{size(status.stored_bytes)}{newest}"
     if status.freed_bytes:
-        yield "freed", f"{decimal(status.freed_bytes)}, by truncating partitions"
+        yield "freed", f"{size(status.freed_bytes)}, by truncating partitions"
     yield "records", ", ".join(f"{number:,} {state}" for state, number in status.records.items())
     yield "failures", f"{status.failures:,} ever, {count(len(status.failed), 'day')} failed now"
     if blocker := status.blocker:
@@ -108,7 +107,7 @@ def _calendar(status: SourceStatus) -> Iterator[Text]:
             mark = mark_of(entries[0])
             cells = _line(f"{f'to {last}: all {_name(mark)}':<31}", _LOOKS[mark][1])
         records = sum(entry.day_count for entry in entries)
-        stored = decimal(sum(entry.stored_bytes for entry in entries))
+        stored = size(sum(entry.stored_bytes for entry in entries))
         yield Text.assemble(f"  {first:<9}", cells, f" {records:>14,} {stored:>9}")
     legend = (
         Text.assemble(_LOOKS[mark], f" {_name(mark)} ({number:,})")

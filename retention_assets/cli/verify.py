@@ -54,7 +54,7 @@ def verify(
     with Services(read_config(invocation, config)) as services:
         sources = {
             name: _verify_source(services, name, first, last, unseen, say)
-            for name in source or services.config.sources
+            for name in services.config.chosen_sources(source)
         }
     for each in sorted(unseen):
         say(
@@ -80,7 +80,6 @@ def _verify_source(
     from retention_assets.days import listed, require_range, stretches
     from retention_assets.history import verify as engine
 
-    services.config.source(name)
     require_range(first, last)
     archive, ledger = services.archive(name), services.ledger(name)
     findings: list[dict[str, Any]] = []

@@ -1,7 +1,7 @@
 """Every section and key of retention.yaml. docs/configuration.md is the reference."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Annotated, Literal
 
@@ -186,6 +186,12 @@ class Config(Section):
                 f"There is no source {name!r}. Use one of: {', '.join(self.sources)}."
             )
         return self.sources[name]
+
+    def chosen_sources(self, names: Sequence[str] | None) -> list[str]:
+        """All, if none is named. A wrong name is refused before anything is done for the others."""
+        for name in names or ():
+            self.source(name)
+        return list(dict.fromkeys(names or self.sources))
 
     def keep_days(self, source: str) -> int | None:
         own = self.source(source).keep_days

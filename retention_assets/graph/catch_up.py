@@ -11,7 +11,7 @@ from retention_assets.graph.internals import keep_connection
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Event
 from retention_assets.graph.standing import PLANNED, refresh
-from retention_assets.graph.steps import chosen_sources, day_in_config, recording
+from retention_assets.graph.steps import day_in_config, recording
 from retention_assets.run.catch_up import Request, run
 from retention_assets.run.outcomes import NotPurged, Outcome
 from retention_assets.run.summary import Summary
@@ -74,7 +74,7 @@ def catch_up_op(
                     worked_on.add(which)
                     yield from recorder.record(outcome)
             if anyone_looks():
-                for source in chosen_sources(services.config, config.sources):
+                for source in services.config.chosen_sources(config.sources):
                     yield from refresh(recorder, source)
             context.log.info(str(summary))
         yield Output(None)

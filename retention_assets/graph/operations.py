@@ -13,7 +13,7 @@ from retention_assets.config import Config
 from retention_assets.graph.descriptions import listing, place
 from retention_assets.graph.names import Names
 from retention_assets.graph.standing import changed_reasons
-from retention_assets.graph.steps import chosen_sources, day_in_config, job_of, recording
+from retention_assets.graph.steps import day_in_config, job_of, recording
 from retention_assets.run.restore import restore
 from retention_assets.words import count
 
@@ -54,7 +54,7 @@ def operator_jobs(config: Config, names: Names) -> list[JobDefinition]:
     def hold(context: OpExecutionContext, config: Hold) -> Iterator[Any]:
         with recording(context, names) as recorder:
             first, last = config.range()
-            for source in chosen_sources(recorder.services.config, config.sources):
+            for source in recorder.services.config.chosen_sources(config.sources):
                 gone = add_hold(recorder.services, source, first, last, config.reason)
                 context.log.info(f"{source}: {first} to {last} is on hold.")
                 if gone:
@@ -72,7 +72,7 @@ def operator_jobs(config: Config, names: Names) -> list[JobDefinition]:
     )
     def release(context: OpExecutionContext, config: Release) -> Iterator[Any]:
         with recording(context, names) as recorder:
-            for source in chosen_sources(recorder.services.config, config.sources):
+            for source in recorder.services.config.chosen_sources(config.sources):
                 days = release_hold(recorder.services, source, *config.range(), config.reason)
                 context.log.info(f"{source}: released {count(days, 'day')}.")
                 yield from changed_reasons(recorder, source)
@@ -89,6 +89,9 @@ def operator_jobs(config: Config, names: Names) -> list[JobDefinition]:
             done = restore(recorder.services, config.source, *config.range(), into=config.into)
             for table, rows in done.inserted.items():
                 context.log.info(f"Restored {count(rows, 'row')} into {table}.")
+            if done.vanished:
+                records = count(done.vanished, "record")
+                context.log.warning(f"This includes {records} that vanished without a purge.")
         yield Output(None, metadata={"rows_restored_by_table": done.inserted})
 
     return [job_of(step) for step in (hold, release, restore_into)]

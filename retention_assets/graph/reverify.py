@@ -17,7 +17,7 @@ from retention_assets.graph.internals import check_results
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Event, Recorder
 from retention_assets.graph.schedule import default_status
-from retention_assets.graph.steps import chosen_sources, day_in_config, job_of, recording
+from retention_assets.graph.steps import day_in_config, job_of, recording
 from retention_assets.history.chain import DayVerified
 from retention_assets.history.verify import reverify_oldest, verify, verify_journal
 from retention_assets.run.day import Steps, work_on_day
@@ -58,7 +58,7 @@ def verify_jobs(config: Config, names: Names) -> tuple[JobDefinition, JobDefinit
         with recording(context, names) as recorder:
             first, last = (day_in_config(d) if d else None for d in (config.first, config.last))
             require_range(first, last)
-            for source in chosen_sources(recorder.services.config, config.sources):
+            for source in recorder.services.config.chosen_sources(config.sources):
                 yield from _record(recorder, source, _in_range(recorder, source, first, last))
                 _check_journal(recorder, source)
         yield Output(None)

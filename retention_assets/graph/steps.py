@@ -1,7 +1,7 @@
-"""What every step of ours has round it: the run's engine, its log, and one way to fail."""
+"""What all our ops share: the run's services, its log, and one way to fail."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import date
 from functools import cached_property
@@ -15,7 +15,6 @@ from dagster import (
     OpExecutionContext,
 )
 
-from retention_assets.config import Config
 from retention_assets.config.values import parse_day
 from retention_assets.errors import ConfigError, RetentionError
 from retention_assets.graph.events import Fault, StepFailed
@@ -60,13 +59,6 @@ def day_in_config(text: str) -> date:
     except ValueError as error:
         raise ConfigError(f"Correct `first` or `last`: {error}.") from None
     return day
-
-
-def chosen_sources(config: Config, sources: Sequence[str]) -> list[str]:
-    """All, if none is named. A wrong name is refused before anything is done for the others."""
-    for source in sources:
-        config.source(source)
-    return list(sources or config.sources)
 
 
 def job_of(step: OpDefinition, **options: Any) -> JobDefinition:

@@ -56,24 +56,19 @@ def verify_journal(archive: SourceArchive, ledger: Ledger) -> JournalVerified:
     """Reads every entry. `verify` compares the days with what the entries say."""
     retried = retrying(ledger.config.limits, archive.source)
     journal = retried(read_journal, archive, every_entry=True)
-    findings = [Finding.of(damage) for damage in journal.damage]
+    head, findings = journal.head, [Finding.of(damage) for damage in journal.damage]
     if journal.cold:
         log.warning("%s: some of the journal is in cold storage, and was not read.", archive.source)
-    if not journal.head and retried(_needs_journal, archive):
+    if not head and retried(_needs_journal, archive):
         findings.append(
             Finding(f"The journal in {archive.prefix} is missing.", "a journal", "none")
         )
     try:
-        with suppress(
-            ConfigError, DatabaseError
-        ):  # `verify` warns of a ledger that is out of reach
+        with suppress(ConfigError, DatabaseError):  # `verify` warns that the ledger is out of reach
             if has_head(ledger):
-                retried(
-                    Journal(ledger, archive).require_last, [journal.head] if journal.head else []
-                )
+                retried(Journal(ledger, archive).require_last, [head] if head else [])
     except NotOurArchive as refusal:
         findings.append(Finding(str(refusal), "the ledger's head", "another"))
-    head = journal.head
     return JournalVerified(
         head.sha256 if head else None,
         head.number if head else 0,

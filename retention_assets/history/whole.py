@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import date
 from functools import partial
 
 from retention_assets.config import Config
@@ -68,7 +68,7 @@ def verified_range(
     days = [history for history in stored if history.day not in losses]
 
     start = max(first, config.first_day(archive.source))
-    end = min(last, last_complete_day(datetime.now(UTC), config.timezone))
+    end = min(last, last_complete_day(archive.clock(), config.timezone))
     archived = (day for day, entry in entries.items() if entry.revision and first <= day <= last)
     for day in {*days_between(start, end), *archived} - {history.day for history in stored}:
         key = entries[day].key if day in entries else None

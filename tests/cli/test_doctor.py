@@ -182,3 +182,12 @@ def test_a_bad_file_ends_with_status_2(site, content):
     assert result.returncode == 2
     assert "retention.yaml, line 1" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_name_in_the_catalog_cannot_drive_the_terminal(site):
+    site.install_log(rows=1).sql('create table "x\x1b[2J" (at timestamptz)')
+    site.sql('create publication "p\x1b[2J" for table log')
+    listing = CliRunner().invoke(app, ["init", "--database-url", site.url]).output
+    for shown in (listing, " ".join(doctor(site)[2])):
+        assert r"\x1b[2J" in shown
+        assert "\x1b" not in shown

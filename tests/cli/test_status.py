@@ -232,3 +232,12 @@ def test_bad_usage_names_the_fix(site):
     result = site.cli("status")
     assert (result.returncode, result.stdout) == (2, "")
     assert "retention setup" in result.stderr
+
+
+def test_a_mistyped_source_holds_and_releases_nothing_of_the_others(site):
+    site.install_log(rows=1)
+    hold(site, DAY1, "case 7")
+    for command in (["add", "--reason", "case 8"], ["release"]):
+        arguments = site.command("hold", *command, "--from", DAY1, "--source=log", "--source=lgo")
+        assert "no source 'lgo'" in str(CliRunner().invoke(app, arguments[1:]).exception)
+    assert [each["reason"] for each in facts(site)["holds"]] == ["case 7"]
