@@ -141,9 +141,9 @@ class LedgerWatch:
                 **spanning(day for day, n in recent.items() if n > reported.recent.get(day, 0)),
                 expected="archived records stay online until they are purged",
                 found=f"at least {count(total - reported.total, 'record is', 'records are')} gone",
-                action=f"Find out what else deletes from {status.table}. The archive still "
-                "has the records: `retention diff` lists them, and `retention restore` with --into, "
-                "or with --live --include-vanished, brings them back.",
+                action=f"Find out what else deletes from {status.table}. The archive still has "
+                "the records. `retention diff` lists them, and `retention restore` brings them "
+                "back, with --into or with --live --include-vanished.",
             )
         self.vanished[status.source] = Vanished(total=total, recent=recent)
 

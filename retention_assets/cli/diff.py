@@ -38,18 +38,14 @@ def diff(
 ) -> None:
     """List the archived records that were edited or vanished. Needs only the store."""
     from retention_assets.history.diff import changes_of
-    from retention_assets.history.records import day_histories, warn_of_expiry
-    from retention_assets.store.archive import SourceArchive
-    from retention_assets.store.location import open_store
+    from retention_assets.history.records import open_archive, range_history, warn_of_expiry
 
-    settings = read_config(invocation, config)
-    settings.source(source)
-    archive = SourceArchive(
-        open_store(settings.store), source, settings.instance_id, settings.store.expire_after
-    )
+    archive = open_archive(read_config(invocation, config), source)
     damaged, kinds = dict[date, Damage](), Counter[str]()
-    days = day_histories(archive, first, last, damaged.__setitem__)
+    stored = range_history(archive, first, last, damaged.__setitem__)
+    days, expired = stored.days, set(stored.expired)
     if not days and not damaged:
+        warn_of_expiry(archive, expired)
         raise ConfigError(f"The store has nothing for {source} from {first} to {last}.")
 
     def changes() -> Iterator["RecordChange"]:
@@ -60,7 +56,7 @@ def diff(
                     yield change
             except Damage as damage:
                 if archive.is_expiry(history.day, damage):
-                    warn_of_expiry(archive, [history.day])
+                    expired.add(history.day)
                 else:
                     damaged[history.day] = damage
 
@@ -74,6 +70,7 @@ def diff(
             print(*map(printable, _record_as_text(change, values)), sep="\n")
         found = ", ".join(f"{count(n, 'record')} {kind}" for kind, n in sorted(kinds.items()))
         print(f"{source}, {count(len(days), 'day')}: {found or 'no edited or vanished record'}.")
+    warn_of_expiry(archive, expired)
     print(
         "This compares stored revisions. For changes since the newest, such as those that failed a "
         f"`retention purge`, first run `retention archive --source {source} --from {first} "

@@ -93,11 +93,21 @@ class _ToStandardError(logging.Handler):
         _complain(f"{record.levelname}: {record.getMessage()}")
 
 
+class _WithoutPandas:
+    """pyarrow imports pandas if it can. That is slow, and `retention query` makes no frame."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def main() -> None:
     # Importing Dagster makes a million objects that live to the end, and collecting would only
     # walk them over and over.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    if sys.argv[1:2] == ["query"]:
+        sys.meta_path.insert(0, _WithoutPandas())
     if isinstance(sys.stdout, io.TextIOWrapper):  # a table's name may not fit the terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("retention_assets")

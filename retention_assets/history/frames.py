@@ -12,10 +12,9 @@ from retention_assets.config.file import as_config
 from retention_assets.config.values import parse_day
 from retention_assets.errors import ConfigError
 from retention_assets.history.frame_values import parse_records, to_frame
-from retention_assets.history.records import DayHistory, read_history
+from retention_assets.history.records import DayHistory, open_archive, read_history
 from retention_assets.history.whole import verified_range
 from retention_assets.store.archive import SourceArchive
-from retention_assets.store.location import open_store
 from retention_assets.words import count
 
 log = logging.getLogger(__name__)
@@ -46,10 +45,7 @@ def read_archive(
     except ValueError as error:
         raise ConfigError(f"{error}.") from None
     settings = as_config(config)
-    settings.source(source)
-    archive = SourceArchive(
-        open_store(settings.store), source, settings.instance_id, settings.store.expire_after
-    )
+    archive = open_archive(settings, source)
     history = verified_range(archive, settings, first, last, {}, skip_damaged=skip_damaged)
     if not (history.days or history.losses or history.expired):
         raise ConfigError(f"The store has nothing for {source} from {first} to {last}.")

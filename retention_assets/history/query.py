@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,10 +17,8 @@ from retention_assets.errors import ConfigError
 from retention_assets.history import output as outputs
 from retention_assets.history.column_types import Type, turned_to_text
 from retention_assets.history.engine import DEFAULT_MEMORY, Result, Table, execute
-from retention_assets.history.records import range_history
+from retention_assets.history.records import open_archive, range_history
 from retention_assets.history.tables import Coverage, stored_types, table_of
-from retention_assets.store.archive import SourceArchive
-from retention_assets.store.location import open_store
 from retention_assets.words import printable
 
 if TYPE_CHECKING:
@@ -87,7 +85,6 @@ class Question:
             self.sql.encode()
         except UnicodeEncodeError:
             raise ConfigError("The query is not valid UTF-8. Check the locale.") from None
-        self._store = open_store(self.config.store)
         try:
             return execute(
                 self.sql,
@@ -120,9 +117,7 @@ class Question:
         return outputs.write_parquet(connection, path, row_bytes)
 
     def _load(self, source: str) -> Table:
-        archive = SourceArchive(
-            self._store, source, self.config.instance_id, self.config.store.expire_after, self.clock
-        )
+        archive = replace(open_archive(self.config, source), clock=self.clock)
         found = range_history(archive, self.first, self.last)
         days = found.days
         if found.expired and not days:

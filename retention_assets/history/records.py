@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
 
+from retention_assets.config import Config
 from retention_assets.days import listed, require_range, stretches
 from retention_assets.errors import Damage
 from retention_assets.format.lines import NO_LINES, LineSet
@@ -16,6 +17,7 @@ from retention_assets.format.manifest import Earlier, Extent, Manifest, Revision
 from retention_assets.history.stored_days import StoredDay, stored_days
 from retention_assets.parallel import CORES, in_order
 from retention_assets.store.archive import SourceArchive
+from retention_assets.store.location import open_store
 
 log = logging.getLogger(__name__)
 
@@ -80,16 +82,11 @@ class RangeHistory:
     """The days that the lifecycle rule has removed. `days` has what is left of any of them."""
 
 
-def day_histories(
-    archive: SourceArchive,
-    first: date | None = None,
-    last: date | None = None,
-    on_damage: OnDamage | None = None,
-) -> list[DayHistory]:
-    """The days of `range_history`. It warns of those that have expired."""
-    found = range_history(archive, first, last, on_damage)
-    warn_of_expiry(archive, found.expired)
-    return found.days
+def open_archive(config: Config, source: str) -> SourceArchive:
+    """For readers, which have no database."""
+    config.source(source)
+    store = open_store(config.store)
+    return SourceArchive(store, source, config.instance_id, config.store.expire_after)
 
 
 def warn_of_expiry(archive: SourceArchive, days: Collection[date]) -> None:
@@ -140,7 +137,7 @@ def _what_is_left(archive: SourceArchive, day: StoredDay) -> DayHistory | None:
     if not day.expired:
         return history_as_of(archive, newest)
     parts = (
-        Part(archive.load_earlier(day.key.day, each), each.purged | each.vanished, each.vanished)
+        Part.of(archive.load_earlier(day.key.day, each), each)
         for each in newest.manifest.earlier
         if each.name not in day.expired
     )
@@ -169,15 +166,15 @@ def read_history(
 
 def read_part(archive: SourceArchive, part: Part) -> Generator[tuple[LineSet, bytes], None, None]:
     """Each block's share of the part: the numbers of its lines, and their text."""
-    with closing(_blocks(archive, part)) as blocks:
+    with closing(_blocks(archive, part, content_digest=False)) as blocks:
         for extent, lines in blocks:
             if wanted := part.lines.within(extent.lines):
                 yield wanted, pick(lines, extent.lines, wanted)
 
 
 def verify_part(archive: SourceArchive, part: Part) -> None:
-    """Reads what `read_part` would read."""
-    for _ in _blocks(archive, part):
+    """Reads what `read_part` would read, and also checks the manifest's content SHA-256."""
+    for _ in _blocks(archive, part, content_digest=True):
         pass
 
 
@@ -190,7 +187,9 @@ def pick(lines: bytes, numbers: Sequence[int], wanted: LineSet) -> bytes:
     return b"".join(texts[number] + b"\n" for number in wanted)
 
 
-def _blocks(archive: SourceArchive, part: Part) -> Generator[tuple[Extent, bytes], None, None]:
+def _blocks(
+    archive: SourceArchive, part: Part, *, content_digest: bool
+) -> Generator[tuple[Extent, bytes], None, None]:
     """One request for the whole object, unless the part has only a few of its blocks."""
     revision = part.revision
     extents = extents_of(revision.manifest.blocks)
@@ -199,6 +198,6 @@ def _blocks(archive: SourceArchive, part: Part) -> Generator[tuple[Extent, bytes
         key = revision.key.object
         yield from in_order(lambda e: (e, archive.read_block(key, e)), needed, CORES)
     else:
-        with closing(archive.read_blocks(revision)) as blocks:
+        with closing(archive.read_blocks(revision, content_digest=content_digest)) as blocks:
             for (_, lines), extent in zip(blocks, extents, strict=True):
                 yield extent, lines

@@ -125,11 +125,12 @@ class SourceArchive:
         return lines
 
     def read_blocks(
-        self, revision: Revision, *, block_digests: bool = True
+        self, revision: Revision, *, block_digests: bool = True, content_digest: bool = True
     ) -> Generator[tuple[Block, bytes], None, None]:
         """Each block's lines, verified. The whole object is verified once this is exhausted.
 
         `block_digests` also ties each block's digests to its bytes, for whoever relies on those.
+        They cover every byte, so beside them `content_digest` only checks the manifest's own field.
         """
         key, manifest, content = revision.key.object, revision.manifest, hashlib.sha256()
 
@@ -145,12 +146,14 @@ class SourceArchive:
             closing(in_order(read, members, CORES)) as blocks,
         ):
             for block, lines in blocks:
-                content.update(lines)
+                if content_digest:
+                    content.update(lines)
                 size, records = size + len(lines), records + block.records
                 yield block, lines
         Damage.require(key, "count of records", manifest.record_count, records)
         Damage.require(key, "uncompressed size", manifest.uncompressed_bytes, size)
-        Damage.require(key, "content SHA-256", manifest.content_sha256, content.hexdigest())
+        if content_digest:
+            Damage.require(key, "content SHA-256", manifest.content_sha256, content.hexdigest())
 
     def verify(
         self, revision: Revision, progress: Progress = lambda _: None, *, block_digests: bool = True

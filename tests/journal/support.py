@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import psycopg
 
 from retention_assets.admin.setup import set_up
-from retention_assets.history.records import day_histories, read_history
+from retention_assets.history.records import range_history, read_history
 from retention_assets.history.verify import verify, verify_journal
 from retention_assets.run.catch_up import Request, run
 from retention_assets.run.outcomes import Failed
@@ -58,7 +58,7 @@ def history(site, first=None, last=None, **options):
     """The id and the note of each record, sorted."""
     with site.services(**options) as services:
         archive = services.archive("log")
-        days = day_histories(archive, first, last)
+        days = range_history(archive, first, last).days
         text = b"".join(lines for day in days for _, lines in read_history(archive, day))
     return sorted((record["id"], record["note"]) for record in map(json.loads, text.splitlines()))
 

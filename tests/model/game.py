@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import count
 
 from retention_assets.errors import Mismatch
-from retention_assets.history.records import Part, day_histories, read_part
+from retention_assets.history.records import Part, range_history, read_part
 from retention_assets.run.outcomes import Failed
 from tests.journal.support import lose_ledger
 from tests.model.model import Model, Record, of_day
@@ -66,7 +66,7 @@ class Game:
         history, vanished = Counter(), Counter()
         with self.site.services() as services:
             archive = services.archive("log")
-            days = day_histories(archive)
+            days = range_history(archive).days
             for part in (part for day in days for part in day.parts):
                 for found, lines in ((history, part.lines), (vanished, part.vanished)):
                     for _, text in read_part(archive, Part(part.revision, lines)):

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 from datetime import timedelta
@@ -223,3 +224,10 @@ def test_the_examples_of_the_manual_work(site, tmp_path, monkeypatch):
     assert json.loads(line)["actor_id"] == "user-42"
     exec(dated(example(PAGE, "python", "From Python")), names := {})
     assert names["answer"].frame["failures"].sum() == 1
+
+
+def test_the_command_does_not_import_pandas(shared_log):
+    done = shared_log.cli("query", "from log", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert (done.returncode, done.stdout.count("\n")) == (0, 76)
+    assert "pyarrow.lib" in done.stderr
+    assert "pandas.core" not in done.stderr
