@@ -37,7 +37,7 @@ def _move(services: Services, source: str, other: Other | None) -> str:
 
 
 def _refill(services: Services) -> None:
-    """If the ledger was lost, the guard must not wait for a run to learn what was purged."""
+    """Refills an empty ledger from the store, so that the guard knows at once what was purged."""
     for source in services.config.sources:
         ledger = services.ledger(source)
         if not ledger.has_revisions():

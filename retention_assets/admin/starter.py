@@ -18,16 +18,15 @@ from psycopg.sql import SQL
 
 from retention_assets.admin.suggest import (
     Likely,
-    RuleCandidate,
     TimeCandidate,
     Tree,
     first_day,
     likely_sources,
-    rule_candidates,
     time_candidates,
     trees,
     unique_key,
 )
+from retention_assets.admin.suggest_rules import RuleCandidate, rule_candidates
 from retention_assets.config import Limits
 from retention_assets.config.file import LOOKALIKES
 from retention_assets.config.values import Secret

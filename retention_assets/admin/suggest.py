@@ -1,12 +1,9 @@
-"""What the catalog suggests for a source: its tables, time column and `final_when` rule."""
+"""What the catalog suggests for a source: its tables, key and time column."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from typing import Literal
 
-from psycopg import sql
 from psycopg.sql import Identifier
 
 from retention_assets.days import day_of
@@ -34,6 +31,24 @@ _TIMELIKE = re.compile(r"(time|stamp|date|epoch|created|(^|_)(at|on|ts|clock))(_
 
 # Earlier values stand for "unknown", and would make thousands of empty partitions.
 _OLDEST = "select min({time}) from {table} where {time} >= '1980-01-01' and {time} < now()"
+
+_MOST_LISTED = 20
+_MOST_EXAMINED = 200
+
+_SECRET = re.compile(
+    r"(passw(or)?d|passphrase|secret|token|credential|authorization|cookie|card_?number"
+    r"|(api|access|private|secret|session|signing)_?key|(^|_)(pwd|jwt|otp|ssn|cvv|cvc))"
+    r"s?(_?(hash|digest|value|header|encrypted|json))?$"
+)
+
+_TABLES = """
+select c.oid, pg_size_pretty(t.bytes) as size
+from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
+    select sum(pg_total_relation_size(oid)) as bytes from unnest(
+        array(select c.oid union select relid from pg_partition_tree(c.oid))) oid) t
+where c.relkind in ('r', 'p') and not c.relispartition and c.relname <> all({ours})
+  and n.nspname !~ '^pg_|^information_schema$'
+order by t.bytes desc, n.nspname, c.relname limit {most}"""
 
 
 @dataclass(frozen=True)
@@ -75,25 +90,6 @@ def first_day(
         return oldest
     # No two zones are over 26 hours apart, so this is early enough whichever the column is in.
     return day_of(oldest, zone) if oldest.tzinfo else (oldest - timedelta(hours=26)).date()
-
-
-_MOST_LISTED = 20
-_MOST_EXAMINED = 200
-
-_SECRET = re.compile(
-    r"(passw(or)?d|passphrase|secret|token|credential|authorization|cookie|card_?number"
-    r"|(api|access|private|secret|session|signing)_?key|(^|_)(pwd|jwt|otp|ssn|cvv|cvc))"
-    r"s?(_?(hash|digest|value|header|encrypted|json))?$"
-)
-
-_TABLES = """
-select c.oid, pg_size_pretty(t.bytes) as size
-from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
-    select sum(pg_total_relation_size(oid)) as bytes from unnest(
-        array(select c.oid union select relid from pg_partition_tree(c.oid))) oid) t
-where c.relkind in ('r', 'p') and not c.relispartition and c.relname <> all({ours})
-  and n.nspname !~ '^pg_|^information_schema$'
-order by t.bytes desc, n.nspname, c.relname limit {most}"""
 
 
 @dataclass(frozen=True)
@@ -188,92 +184,3 @@ def trees(transaction: Transaction, roots: list[Relation]) -> list[Tree]:
                 table = name_in_config(transaction, read_relation(transaction, key.referrer))
                 parent.others.append((key, table))
     return [found[root.oid] for root in roots]
-
-
-_SAMPLE_ROWS = 10_000
-_MOST_VALUES = 20
-_LONGEST_VALUE = 40
-
-_STATUS = re.compile(r"status|state|result|outcome|phase|stage")
-_STATUS_TYPES = ("text", "varchar", "bpchar", "char", "int2", "int4", "int8")
-_ENDED = re.compile(r"finish|complet|clos|resolv|processed|deliver|(^|_)(end|sent|done)")
-_PENDING = re.compile(
-    r"pend|queue|run|progress|process(?!ed)|wait|start|retry|schedul|sending|draft|init"
-    r"|(\b|_)(new|open|created|active|locked|un(sent|processed|resolved))(\b|_)",
-    re.IGNORECASE,
-)
-_FINAL = re.compile(
-    r"ok|done|success(ful)?|succeeded|fail(ed|ure)?|error|completed?|finished|cancell?ed|aborted"
-    r"|timeout|timed[ _]out|expired|rejected|denied|skipped|delivered|processed|closed|resolved",
-    re.IGNORECASE,
-)
-
-_LABELS = "select enumlabel as value from pg_enum where enumtypid = {type} order by enumsortorder"
-
-# The statistics cover the whole table, and the sample also a table that has none yet.
-_SAMPLE_VALUES = """
-select left({column}::text, {longest} + 1) collate "C" as value
-from (select {column} from {table} limit {rows}) sample where {column} is not null
-union select rtrim(unnest(most_common_vals::text::text[])) from pg_stats
-where (schemaname, tablename, attname) = ({schema}, {name}, {column_name})
-order by 1 limit {most} + 1"""
-
-Evidence = Literal["clear", "unclear", "none"]
-"""Whether a column says which rows are pending, only hints that some may be, or does neither."""
-
-
-@dataclass(frozen=True)
-class RuleCandidate:
-    rule: str
-    evidence: Evidence
-    left_out: tuple[str, ...] = ()
-    """The values that sound pending."""
-
-
-def rule_candidates(transaction: Transaction, relation: Relation) -> Iterator[RuleCandidate]:
-    """Each rule lists the final values, so rows in a state that is added later stay online."""
-    types = Types(transaction, (column.type_oid for column in relation.columns))
-    for column in relation.columns:
-        base, words = types.base_name(column.type_oid), snake_case(column.name)
-        name = transaction.value(compose("select quote_ident({name})", name=column.name))
-        is_status = bool(_STATUS.search(words))
-        if base == "bool" and _PENDING.search(words):
-            yield RuleCandidate(f"not {name}", "unclear")
-        elif base == "bool":
-            yield RuleCandidate(name, "unclear" if _ENDED.search(words) else "none")
-        elif base in ("timestamptz", "timestamp", "date", "int8") and _ENDED.search(words):
-            if not column.not_null:
-                yield RuleCandidate(f"{name} is not null", "unclear")
-        elif base in _STATUS_TYPES and is_status:
-            values = _sample_values(transaction, relation, column.name)
-            if len(values) <= _MOST_VALUES and all(len(v) <= _LONGEST_VALUE for v in values):
-                yield _rule_from_values(name, values, is_status)
-        elif labels := transaction.rows(compose(_LABELS, type=column.type_oid)):
-            yield _rule_from_values(name, [label.value for label in labels], is_status)
-
-
-def _rule_from_values(name: str, values: list[str], is_status: bool) -> RuleCandidate:
-    """A status column counts even if no row is pending now: rows are pending only briefly."""
-    pending = tuple(value for value in values if _PENDING.search(value))
-    final = [value for value in values if value not in pending]
-    listed = ", ".join(sql.Literal(value).as_string().strip() for value in final)
-    evidence: Evidence = "none"
-    if is_status or pending:
-        evidence = "clear" if final and all(map(_FINAL.fullmatch, final)) else "unclear"
-    return RuleCandidate(f"{name} in ({listed or '...'})", evidence, pending)
-
-
-def _sample_values(transaction: Transaction, relation: Relation, column: str) -> list[str]:
-    """Just enough to tell whether the values are too many, or too long, to be states."""
-    query = compose(
-        _SAMPLE_VALUES,
-        column=sql.Identifier(column),
-        table=relation.sql,
-        schema=relation.namespace,
-        name=relation.name,
-        column_name=column,
-        rows=_SAMPLE_ROWS,
-        most=_MOST_VALUES,
-        longest=_LONGEST_VALUE,
-    )
-    return [row.value for row in transaction.rows(query)]

@@ -21,19 +21,21 @@ class _Retry(BaseModel):
     not_before: datetime | None = None
 
 
-class _Parcel(BaseModel):
+class _Undelivered(BaseModel):
     alert: Alert
     waiting: dict[str, _Retry]
     """The channels that have not accepted the alert yet."""
 
 
 class Outbox(BaseModel):
-    parcels: list[_Parcel] = []
+    parcels: list[_Undelivered] = []
     dropped: dict[str, int] = {}
     """For each channel, how many old alerts were dropped. The next delivery says so."""
 
     def add(self, alert: Alert, channels: Iterable[str]) -> None:
-        self.parcels.append(_Parcel(alert=alert, waiting={name: _Retry() for name in channels}))
+        self.parcels.append(
+            _Undelivered(alert=alert, waiting={name: _Retry() for name in channels})
+        )
 
     def deliver(
         self, channels: Mapping[str, Channel], now: datetime, interval: float, deadline: float

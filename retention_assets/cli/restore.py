@@ -11,7 +11,7 @@ from retention_assets.errors import ConfigError
 from retention_assets.words import count, printable
 
 if TYPE_CHECKING:
-    from retention_assets.restore.restore import Restored
+    from retention_assets.restore.restore import RestoreResult
 
 
 class ReusedKeys(StrEnum):
@@ -96,7 +96,7 @@ def restore(
         raise typer.Exit(1)
 
 
-def _print_left_out(done: "Restored") -> None:
+def _print_left_out(done: "RestoreResult") -> None:
     for key, each in sorted(done.left_out.items()):
         more = ", ..." * (len(each.lines) > len(each.keys))
         print(

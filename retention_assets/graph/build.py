@@ -14,11 +14,11 @@ from retention_assets.graph.catch_up import catch_up_op
 from retention_assets.graph.names import Names
 from retention_assets.graph.operations import operator_jobs
 from retention_assets.graph.parquet import parquet_asset
+from retention_assets.graph.refresh import reasons_sensor
 from retention_assets.graph.resources import build_resources
 from retention_assets.graph.reverify import reverify_schedule, verify_jobs
 from retention_assets.graph.s3 import ArchiveS3Resource
 from retention_assets.graph.schedule import catch_up_schedule
-from retention_assets.graph.standing import reasons_sensor
 from retention_assets.graph.steps import job_of
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from retention_assets.graph.internals import keep_connection
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Event
-from retention_assets.graph.standing import PLANNED, refresh
+from retention_assets.graph.refresh import PLANNED, refresh
 from retention_assets.graph.steps import day_in_config, recording
 from retention_assets.run.catch_up import Request, run
 from retention_assets.run.outcomes import NotPurged, Outcome
@@ -44,12 +44,12 @@ def catch_up_op(
     *,
     description: str | None = None,
     pool: str | None = None,
-    anyone_looks: Callable[[], bool] = lambda: True,
+    refreshes: Callable[[], bool] = lambda: True,
     watch: Callable[[Iterable[Outcome]], Iterable[Outcome]] = iter,
 ) -> OpDefinition:
     """The outcomes pass through `watch` on their way to being recorded.
 
-    Partitions that the run has not worked on are brought up to date only if `anyone_looks`.
+    Partitions that the run has not worked on are brought up to date only if `refreshes()`.
     """
 
     @op(
@@ -73,7 +73,7 @@ def catch_up_op(
                 if not waits or which in worked_on:
                     worked_on.add(which)
                     yield from recorder.record(outcome)
-            if anyone_looks():
+            if refreshes():
                 for source in services.config.chosen_sources(config.sources):
                     yield from refresh(recorder, source)
             context.log.info(str(summary))

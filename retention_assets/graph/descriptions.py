@@ -25,8 +25,8 @@ def listing(names: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def place(config: Config, url: Secret) -> str:
-    """A URL from a variable may be meant as a secret, and so may one that is not valid."""
+def store_name(config: Config, url: Secret) -> str:
+    """The URL, unless it comes from a variable or is not valid: then it may hold a secret."""
     if url.env:
         return f"the store in {code('$' + url.env)}"
     try:
@@ -49,7 +49,7 @@ def of_archive(config: Config, names: Names, source: str) -> str:
     nested = f", each with its rows of {listing(children)}" if children else ""
     omitted = settings.omit_columns
     return _paragraphs(
-        f"Stored in {place(config, config.store.url)}, as gzipped JSON Lines.",
+        f"Stored in {store_name(config, config.store.url)}, as gzipped JSON Lines.",
         f"A partition has one day's {rows}{nested}. Days go by {code(settings.time_column)}, in "
         f"{code(config.timezone)}." + (f" Left out: {listing(omitted)}." if omitted else ""),
         f"{purging(config, source)} {_final_rule(config, source)}",
@@ -76,7 +76,7 @@ def of_purge(config: Config, names: Names, source: str) -> str:
     return _paragraphs(
         purging(config, source),
         f"A purge deletes a day's final rows from {listing(table_names(config.source(source)))}, "
-        f"after proving that {place(config, config.store.url)} has them. "
+        f"after proving that {store_name(config, config.store.url)} has them. "
         + _final_rule(config, source),
         partitions,
     )
@@ -84,7 +84,7 @@ def of_purge(config: Config, names: Names, source: str) -> str:
 
 def of_parquet(config: Config, url: Secret) -> str:
     return _paragraphs(
-        f"A copy in {place(config, url)}, for other engines.",
+        f"A copy in {store_name(config, url)}, for other engines.",
         "Each day's history is one Parquet file. It may be replaced, and it is never proof.",
     )
 
@@ -100,7 +100,7 @@ def of_catch_up(config: Config) -> str:
     verb = "Archives and purges" if config.purge.enabled else "Archives"
     return _paragraphs(
         f"{verb} every due day of {listing(config.sources)}, oldest first, in one run.",
-        f"The archive is in {place(config, config.store.url)}.",
+        f"The archive is in {store_name(config, config.store.url)}.",
         "\n".join(f"- {code(source)}: {purging(config, source)}" for source in config.sources),
     )
 

@@ -100,6 +100,5 @@ def is_ours(
     instance: DagsterInstance, run: DagsterRun, names: Names, sources: Iterable[str]
 ) -> bool:
     """Whether the run had a step of this installation, in one of our jobs or in a team's own."""
-    if run.job_name in names.ops(sources):
-        return True
-    return not names.ops(sources).isdisjoint(steps_of(instance, run))
+    ours = names.ops(sources)
+    return run.job_name in ours or not ours.isdisjoint(steps_of(instance, run))

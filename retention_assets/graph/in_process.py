@@ -44,7 +44,7 @@ def run_in_process(
                 yield outcome
 
     # No pool: a killed command would hold it until run monitoring ended its run.
-    step = catch_up_op(names, watch=watch, anyone_looks=lambda: instance.is_persistent)
+    step = catch_up_op(names, watch=watch, refreshes=lambda: instance.is_persistent)
     catch_up = job_of(step, logger_defs={"console": LoggerDefinition(lambda _: _silent())})
     engine = Engine(lambda: Services(config, progress=progress))
     try:

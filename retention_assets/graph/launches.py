@@ -1,6 +1,6 @@
-"""Runs that nobody decided on one by one: those of a backfill, and automatic retries.
+"""Groups runs into launches: a backfill, a night's schedule, or a run with its automatic retries.
 
-An edit keeps its day online for that run, so that a person can look first. Such runs count as one.
+An edit keeps its day online for the whole launch, so that a person can look before it is purged.
 """
 
 from datetime import date

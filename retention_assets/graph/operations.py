@@ -10,9 +10,9 @@ from pydantic import Field
 
 from retention_assets.admin.holds import add_hold, release_hold
 from retention_assets.config import Config
-from retention_assets.graph.descriptions import listing, place
+from retention_assets.graph.descriptions import listing, store_name
 from retention_assets.graph.names import Names
-from retention_assets.graph.standing import changed_reasons
+from retention_assets.graph.refresh import changed_reasons
 from retention_assets.graph.steps import day_in_config, job_of, recording
 from retention_assets.run.restore import restore
 from retention_assets.words import count
@@ -42,7 +42,7 @@ class Restore(Days):
 
 
 def operator_jobs(config: Config, names: Names) -> list[JobDefinition]:
-    sources, store = listing(config.sources), place(config, config.store.url)
+    sources, store = listing(config.sources), store_name(config, config.store.url)
     shared: dict[str, Any] = {"out": Out(Nothing), "required_resource_keys": {names.engine}}
 
     @op(

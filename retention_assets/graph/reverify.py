@@ -11,7 +11,7 @@ from pydantic import Field
 from retention_assets.config import Config
 from retention_assets.days import require_range
 from retention_assets.errors import RetentionError
-from retention_assets.graph.descriptions import code, listing, place
+from retention_assets.graph.descriptions import code, listing, store_name
 from retention_assets.graph.events import Fault
 from retention_assets.graph.internals import check_results
 from retention_assets.graph.names import Names
@@ -35,7 +35,7 @@ class Verify(dagster.Config):
 
 
 def verify_jobs(config: Config, names: Names) -> tuple[JobDefinition, JobDefinition]:
-    what = f"days of {listing(config.sources)} back from {place(config, config.store.url)}"
+    what = f"days of {listing(config.sources)} back from {store_name(config, config.store.url)}"
     shared: dict[str, Any] = {"out": Out(Nothing), "required_resource_keys": {names.engine}}
 
     @op(
@@ -46,7 +46,8 @@ def verify_jobs(config: Config, names: Names) -> tuple[JobDefinition, JobDefinit
     def reverify(context: OpExecutionContext, config: Reverify) -> Iterator[Any]:
         with recording(context, names) as recorder:
             for source in recorder.services.config.sources:
-                yield from _record(recorder, source, _in_turn(recorder, source, config.days))
+                days = _oldest_and_damaged(recorder, source, config.days)
+                yield from _record(recorder, source, days)
         yield Output(None)
 
     @op(
@@ -89,10 +90,10 @@ def _in_range(
     yield from verify(archive, ledger, first, last)
 
 
-def _in_turn(recorder: Recorder, source: str, days: int) -> Iterator[DayVerified]:
-    """A day that shows as damaged does not wait for its turn, unless it was given up."""
+def _oldest_and_damaged(recorder: Recorder, source: str, days: int) -> Iterator[DayVerified]:
+    """A day that shows as damaged does not wait for its turn, unless held or known to be lost."""
     services = recorder.services
-    damaged = {day for day, passed in _shown(recorder, source).items() if passed is False}
+    damaged = {day for day, passed in _last_checked(recorder, source).items() if passed is False}
     archive, ledger = services.archive(source), services.ledger(source)
     for verified in reverify_oldest(archive, ledger, days):
         damaged.discard(verified.day)
@@ -106,14 +107,14 @@ def _in_turn(recorder: Recorder, source: str, days: int) -> Iterator[DayVerified
 def _record(recorder: Recorder, source: str, read: Iterable[DayVerified]) -> Iterator[Event]:
     try:
         recorder.services.require_ledger()
-        shown, faults, days = _shown(recorder, source), len(recorder.faults), 0
+        shown, faults, days = _last_checked(recorder, source), len(recorder.faults), 0
         for verified in read:
             days += 1
             before = len(recorder.faults)
             yield from recorder.record(verified)
             sound = len(recorder.faults) == before and not (verified.cold or verified.expired)
             if sound and not shown.get(verified.day, True):
-                yield from _mend(recorder, source, verified.day)
+                yield from _repeat_checks(recorder, source, verified.day)
         unsound = len(recorder.faults) - faults
         recorder.log.info(f"{source}: read {count(days, 'day')} back; {unsound or 'none'} failed.")
     except RetentionError as error:
@@ -139,13 +140,13 @@ def _note_fault(recorder: Recorder, source: str, error: RetentionError) -> None:
     recorder.faults.append(Fault.of(error).model_copy(update={"source": source, "step": "verify"}))
 
 
-def _mend(recorder: Recorder, source: str, day: date) -> Iterator[Event]:
-    """A failed run takes the day's other checks and its partition with it, so all are redone."""
+def _repeat_checks(recorder: Recorder, source: str, day: date) -> Iterator[Event]:
+    """The run that found the damage also failed the day's partition and its other checks."""
     recorder.log.info(f"{source} {day}: its files are sound. Repeating its other checks.")
     for outcome in work_on_day(recorder.services, source, day, Steps(archive=True)):
         yield from recorder.record(outcome)
 
 
-def _shown(recorder: Recorder, source: str) -> dict[date, bool | None]:
+def _last_checked(recorder: Recorder, source: str) -> dict[date, bool | None]:
     key = AssetCheckKey(recorder.names.asset(source, "archive"), "stored_object")
     return check_results(recorder.instance, key, recorder.services.ledger(source).entries())

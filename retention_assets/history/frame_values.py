@@ -26,11 +26,11 @@ _DTYPES = {
 
 def parse_records(lines: bytes, definition: Definition) -> list[Record]:
     records: list[Record] = parse("[" + lines[:-1].replace(b"\n", b",").decode() + "]")
-    _settle(records, definition, "")
+    _apply_exact(records, definition, "")
     return records
 
 
-def _settle(rows: list[Record], definition: Definition, path: str) -> None:
+def _apply_exact(rows: list[Record], definition: Definition, path: str) -> None:
     """Applies `$exact`, and tells SQL NULL from JSON null, in these rows and in their children."""
     table = next(table for table in definition.tables if table.path == path)
     for column in table.columns:
@@ -45,7 +45,9 @@ def _settle(rows: list[Record], definition: Definition, path: str) -> None:
         row.pop(EXACT_FIELD, None)
     for child in definition.tables:
         if child.parent_path == path:
-            _settle([each for row in rows for each in row[child.field]], definition, child.path)
+            _apply_exact(
+                [each for row in rows for each in row[child.field]], definition, child.path
+            )
 
 
 def to_frame(records: list[Record], definition: Definition, names: list[str]) -> pd.DataFrame:

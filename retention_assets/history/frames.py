@@ -13,7 +13,7 @@ from retention_assets.config.values import parse_day
 from retention_assets.errors import ConfigError
 from retention_assets.history.frame_values import parse_records, to_frame
 from retention_assets.history.records import DayHistory, open_archive, read_history
-from retention_assets.history.whole import verified_range
+from retention_assets.history.verified_range import verified_range
 from retention_assets.store.archive import SourceArchive
 from retention_assets.words import count
 

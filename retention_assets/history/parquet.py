@@ -88,7 +88,7 @@ def check_parquet(
 
 
 class _Expired(DayHistory):
-    """Its file is emptied, so that no row outlives the archive and no part passes for the day."""
+    """Its file is emptied, so that no row outlives the archive and no partial day looks whole."""
 
     @property
     def identity(self) -> str:
@@ -101,12 +101,12 @@ class _Update:
     ) -> None:
         self._archive, self._lake = archive, lake
         self._sizes: dict[date, int] = {}
-        self._strangers: dict[date, list[str]] = {}
+        self._other_files: dict[date, list[str]] = {}
         for key, size in sorted(lake.sizes().items()):
             if (day := lake.day_of(key)) and key == lake.key(day):
                 self._sizes[day] = size
             elif day:
-                self._strangers.setdefault(day, []).append(lake.url(key))
+                self._other_files.setdefault(day, []).append(lake.url(key))
         self._damaged: dict[date, Damage] = {}
         self._days = self._histories(first, last)
         self._forced = set(self._days if again else ())
@@ -139,7 +139,7 @@ class _Update:
                     yield self._write(each, (connection, Path(folder, "draft")))
         for day, damage in self._damaged.items():
             yield NotCopied(self._archive.source, day, damage)
-        for day in sorted(self._strangers.keys() & self._days.keys() - self._failed):
+        for day in sorted(self._other_files.keys() & self._days.keys() - self._failed):
             yield self._copied(self._days[day], seconds=0)
 
     def problems(self) -> Iterator[str]:
@@ -194,7 +194,7 @@ class _Update:
             self._lake.url(self._lake.key(day.day)),
             self._footers[day.day].rows,
             day.records,
-            tuple(self._strangers.pop(day.day, ())),
+            tuple(self._other_files.pop(day.day, ())),
             seconds,
         )
 

@@ -182,7 +182,6 @@ def pick(lines: bytes, numbers: Sequence[int], wanted: LineSet) -> bytes:
     """The wanted ones of these numbered lines."""
     if len(wanted) == len(numbers):
         return lines
-    # Not splitlines(): a carriage return can stand inside a json value.
     texts = dict(zip(numbers, lines.split(b"\n"), strict=False))
     return b"".join(texts[number] + b"\n" for number in wanted)
 

@@ -23,7 +23,7 @@ from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import sha256
 from retention_assets.format.schema import Column, Definition, TableSchema
 from retention_assets.history.records import Part
-from retention_assets.history.whole import VerifiedRange
+from retention_assets.history.verified_range import VerifiedRange
 from retention_assets.postgres.catalog.relations import MAX_NAME_BYTES, find_table, schema_exists
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Database, Transaction

@@ -59,8 +59,8 @@ class Loaded:
             keys = dict(sorted((ours.keys | theirs.keys).items())[:_KEYS_KEPT])
             self.left_out[revision] = LeftOut(ours.lines | theirs.lines, keys)
 
-    def excuse(self, revision: RevisionKey, lines: LineSet) -> None:
-        """These lines are not missed after all."""
+    def not_left_out(self, revision: RevisionKey, lines: LineSet) -> None:
+        """Takes back lines whose key was taken only by the very same record."""
         before = self.left_out.pop(revision)
         if rest := before.lines - lines:
             keys = {n: key for n, key in before.keys.items() if rest.within(range(n, n + 1))}
@@ -104,7 +104,7 @@ class Loader:
                 raise self._explained(error, stuck[0]) from None
 
     def _block_by_block(self, part: Part, loaded: Loaded) -> Part:
-        """Gives what must wait."""
+        """Returns the lines of the blocks that refer to rows which are not there yet."""
 
         def load(block: tuple[LineSet, bytes]) -> Loaded | LineSet:
             blocks = [(part.only(block[0]), block[1])]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import date
 
+from retention_assets.days import listed
 from retention_assets.errors import Refused
 from retention_assets.format.manifest import Manifest
 from retention_assets.postgres.compose import compose
@@ -31,8 +32,8 @@ def omission_notes(manifests: Sequence[Manifest], *, live: bool) -> list[str]:
                 for name in table.omitted:
                     days.setdefault(f"{table.label}.{name}", []).append(manifest.archive_date)
     return [
-        f"{column} was in omit_columns for rows of {_period(omitted)}, so those values are gone."
-        + " The column takes its default." * live
+        f"{column} was in omit_columns for rows of {listed([(min(omitted), max(omitted))])}, so "
+        "those values are gone." + " The column takes its default." * live
         for column, omitted in days.items()
     ]
 
@@ -56,8 +57,3 @@ def require_defaults(database: Database, source: Source, manifests: Sequence[Man
                 "table has NOT NULL and no default there. Set a default, or restore with --into "
                 "SCHEMA."
             )
-
-
-def _period(days: list[date]) -> str:
-    first, last = min(days), max(days)
-    return str(first) if first == last else f"{first} to {last}"

@@ -16,7 +16,7 @@ from retention_assets.errors import ConfigError, Refused
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.manifest import Manifest
 from retention_assets.history.records import DayHistory, Part, verify_part
-from retention_assets.history.whole import VerifiedRange, verified_range
+from retention_assets.history.verified_range import VerifiedRange, verified_range
 from retention_assets.ledger import holds
 from retention_assets.ledger.days import Entry, Ledger
 from retention_assets.ledger.lease import Lease, take_lease
@@ -38,7 +38,7 @@ HOLD_REASON = "restored"
 
 
 @dataclass
-class Restored(Loaded):
+class RestoreResult(Loaded):
     """What a restore has done, over all its attempts."""
 
     records: int = 0
@@ -61,12 +61,12 @@ class Restorer:
     first: date
     last: date
     skip_damaged: bool
-    done: Restored = field(default_factory=Restored)
+    done: RestoreResult = field(default_factory=RestoreResult)
 
     def into(self, schema: str, entries: Mapping[date, Entry], revision: int | None) -> None:
         copies = Copies(self.ledger.database, self.ledger.config, self.archive.source, schema)
         with take_lease(self.ledger, f"restore into {schema}", "that schema") as lease:
-            # Its tables may have to be filled afresh, and must lose no day.
+            # The tables may be emptied and filled again, so their other days are read too.
             others = stretches(day for day in copies.days() if not self.first <= day <= self.last)
             if revision is None:
                 history = self._verified(entries, others)
@@ -103,7 +103,7 @@ class Restorer:
                 if left_out := self.done.left_out.get(part.revision.key):
                     with lease_day(part.revision.key.day) as day:
                         twins = lines_with_a_twin(day, part.only(left_out.lines))
-                    self.done.excuse(part.revision.key, twins)
+                    self.done.not_left_out(part.revision.key, twins)
                     self.done.already_there += len(twins)
 
     def _put_back(self, part: Part) -> list[Composable]:
@@ -151,7 +151,7 @@ class Restorer:
             live = live_destination(self.ledger.database, source, _manifests(history))
             require_defaults(self.ledger.database, source, _manifests(history))
             holds.add(self.ledger, history.days[0].day, history.days[-1].day, HOLD_REASON)
-            # Otherwise a run may have purged records of a revision that we have not seen.
+            # Plan again if a run wrote a revision before the hold, since it may have purged it.
             if listing() == before:
                 return history, live
 

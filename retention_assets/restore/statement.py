@@ -30,9 +30,9 @@ _TAKEN_IN_THIS_STATEMENT = """
 coalesce({taken}, nullif(row_number() over (partition by {key} order by block desc) > 1, false))"""
 _INSERT = """
 insert into {table} ({columns}) overriding system value
-select {values} from {rows} x where {room} returning {result} as line"""
+select {values} from {rows} x where {key_is_free} returning {result} as line"""
 _ALTERED = """(select count(*) from (
-    select row({values})::text from {rows} x where {room}
+    select row({values})::text from {rows} x where {key_is_free}
     except all select line from {added}) altered)"""
 _CLASHES = """(select coalesce(json_agg(json_build_array(block, line, key)), '[]')
     from ({all}) clashes (block, line, key))"""
@@ -78,7 +78,7 @@ class Statement:
                 "values": joined(_parsed(table, name) for name in names),
                 "rows": rows,
                 "added": added,
-                "room": SQL("x.taken is null" if self._destination.live else "true"),
+                "key_is_free": SQL("x.taken is null" if self._destination.live else "true"),
             }
             parts["result"] = compose("row({columns})::text" if target.triggers else "1", **parts)
             queries += [(rows, self._rows(table, target)), (added, compose(_INSERT, **parts))]

@@ -12,7 +12,7 @@ from retention_assets.journal.refusals import NotOurArchive
 from retention_assets.journal.writer import Journal
 from retention_assets.ledger.journal import has_head
 from retention_assets.ledger.lease import Lease
-from retention_assets.restore.restore import Restored, Restorer
+from retention_assets.restore.restore import Restorer, RestoreResult
 from retention_assets.retries import retrying
 from retention_assets.run.services import Services
 
@@ -29,7 +29,7 @@ def restore(
     skip_damaged: bool = False,
     only_revision: int | None = None,
     include_vanished: bool = False,
-) -> Restored:
+) -> RestoreResult:
     """`into` names a schema for new tables. None means the live tables."""
     services.config.source(source)
     require_range(first, last)

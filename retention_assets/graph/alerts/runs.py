@@ -29,11 +29,11 @@ from retention_assets.graph.names import Names
 _RUNS_PER_TICK = 200
 FIRST_LOOK_BACK = timedelta(days=1)
 
-_CURES = {
-    "stored_object": "Nothing more is deleted from this day. Run `retention verify{which}`. If the "
-    "rows are still online, the next run writes a new revision; if they are purged, recover the "
-    "object from the bucket's versions or from a copy.",
-}
+_OBJECT_DAMAGED = (
+    "Nothing more is deleted from this day. Run `retention verify{which}`. If the rows are still "
+    "online, the next run writes a new revision; if they are purged, recover the object from the "
+    "bucket's versions or from a copy."
+)
 _ROWS_CHANGED = (
     "Nothing more is deleted from this day. Find out what changed its rows. "
     "`retention run{which}` then archives them as they are now, and tries again."
@@ -224,6 +224,7 @@ def _of_check(run: DagsterRun, fault: Fault) -> _Problem:
     check, *others = fault.checks
     also = (f" Also {c.name}: {c.subject}" for c in others)
     which = f" --source {fault.source} --from {fault.day} --to {fault.day}"
+    action = _OBJECT_DAMAGED if check.name == "stored_object" else _ROWS_CHANGED
     alert = Alert(
         kind="check_failed",
         summary=f"the check {check.name} failed",
@@ -233,7 +234,7 @@ def _of_check(run: DagsterRun, fault: Fault) -> _Problem:
         expected=check.expected,
         found=check.found,
         detail=f"{check.subject}{''.join(also)}",
-        action=_CURES.get(check.name, _ROWS_CHANGED).format(which=which),
+        action=action.format(which=which),
         run_id=run.run_id,
     )
     return _Problem(f"{fault.source} {check.name}", alert, None, fault.step)

@@ -1,4 +1,4 @@
-"""Brings partitions up to date that no run has worked on: time passes, and operators act."""
+"""Updates what Dagster shows for days that no run has worked on, as when one is put on hold."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ _MOST_EVENTS_A_TICK = 400
 
 
 def refresh(recorder: Recorder, source: str) -> Iterator[Event]:
-    """All of it. A fault here only leaves the UI behind, so it fails no run."""
+    """Every day of the source. An error only leaves the UI out of date, so it fails no run."""
     try:
         entries = [e for e in recorder.services.ledger(source).entries().values() if e.revision]
         yield from _unrecorded_days(recorder, source, entries)
