@@ -30,16 +30,22 @@ from retention_assets.parallel import in_order
 Result = TypeVar("Result")
 Blocks = Generator[tuple[Manifest, bytes], None, None]
 
-ANSWER = '"the answer"'
+_ANSWER_NAME = "the answer"
+ANSWER = f'"{_ANSWER_NAME}"'
 """The view that holds the query. No source can have this name."""
 DEFAULT_MEMORY = "2GB"
 
 _NO_TABLE = re.compile(r"Table with name (.*) does not exist!")
 _LISTS_TABLES = re.compile(r"^\s*show\b|information_schema|duckdb_(views|columns)", re.IGNORECASE)
+_SHOW_TABLES = re.compile(r"\s*show\s+(all\s+)?tables\s*", re.IGNORECASE)
 
 
 class QueryFailed(RetentionError):
     """DuckDB could not finish. The message may quote a value, so it is for the operator only."""
+
+
+class NothingArchived(ConfigError):
+    """A source has no history in the range."""
 
 
 @dataclass
@@ -141,7 +147,11 @@ def _bind(
     """Checks the query against empty tables, and loads each source when DuckDB misses it."""
     select = _only_select(connection, sql)
     if _LISTS_TABLES.search(select):
-        tables |= {name: load(name) for name in names if name not in tables}
+        for name in (name for name in names if name not in tables):
+            with suppress(NothingArchived):  # raised again below, if the query names that source
+                tables[name] = load(name)
+    if _SHOW_TABLES.fullmatch(select):
+        select = f"from ({select}) where name <> {literal(_ANSWER_NAME)}"
     while True:
         for name, table in tables.items():
             columns = ", ".join(f"{quoted(c)} {_sql_type(each)}" for c, each in table.columns)
@@ -228,7 +238,7 @@ def _consume(
     try:
         for name, feed in feeds.items():
             connection.from_arrow(feed).project(feed.casts()).create_view(name)
-        connection.sql(select).create_view(ANSWER.strip('"'))
+        connection.sql(select).create_view(_ANSWER_NAME)
         # DuckDB is slow to notice Ctrl-C, so this thread only waits.
         with ThreadPoolExecutor(1, thread_name_prefix="retention") as pool:
             try:

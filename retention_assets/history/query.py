@@ -16,7 +16,7 @@ from retention_assets.days import last_complete_day, require_range
 from retention_assets.errors import ConfigError
 from retention_assets.history import output as outputs
 from retention_assets.history.column_types import Type, turned_to_text
-from retention_assets.history.engine import DEFAULT_MEMORY, Result, Table, execute
+from retention_assets.history.engine import DEFAULT_MEMORY, NothingArchived, Result, Table, execute
 from retention_assets.history.records import open_archive, range_history
 from retention_assets.history.tables import Coverage, stored_types, table_of
 from retention_assets.words import printable
@@ -121,9 +121,11 @@ class Question:
         found = range_history(archive, self.first, self.last)
         days = found.days
         if found.expired and not days:
-            raise ConfigError(f"The archive of {source} has expired for every day of this range.")
+            raise NothingArchived(
+                f"The archive of {source} has expired for every day of this range."
+            )
         if not days:
-            raise ConfigError(
+            raise NothingArchived(
                 f"The store has nothing for {source} from {self.first or 'the start'} to "
                 f"{self.last or 'today'}. `retention status` shows which days are archived."
             )

@@ -231,3 +231,12 @@ def test_the_command_does_not_import_pandas(shared_log):
     assert (done.returncode, done.stdout.count("\n")) == (0, 76)
     assert "pyarrow.lib" in done.stderr
     assert "pandas.core" not in done.stderr
+
+
+def test_a_source_with_no_archive_yet_fails_only_a_query_that_names_it(site):
+    site.install_example(rows=1, days=[DAY1]).archive("audit", last=DAY1)
+    for listing in ("show tables", "SHOW ALL TABLES;"):
+        assert query(listing, config=site.file).frame["name"].tolist() == ["audit"]
+    assert query("from audit where action <> 'information_schema'", config=site.file).rows == 1
+    with pytest.raises(ConfigError, match="nothing for integration"):
+        query("from integration where provider <> 'information_schema'", config=site.file)
