@@ -87,7 +87,7 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
         writer = ObjectWriter(day, snapshot)
         store.write(key.object, writer.members(_bounds_to_keep(day, entry, predecessor)))
 
-    succession = Succession((), (), 0, 0)
+    succession = Succession((), ())
     if predecessor and put_back:
         read, lines = partial(day.archive.read_block, key.object), range(1, writer.records + 1)
         new = Excerpt(day.source.definition, extents_of(writer.blocks), read, LineSet([lines]))

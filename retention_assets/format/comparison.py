@@ -27,7 +27,7 @@ _PAIR = """
 create temp table pairs as
 with o as (select *, row_number() over (partition by {by} order by final, line) as n from old),
      n as (select *, row_number() over (partition by {by} order by line) as n from new)
-select o.line as old_line, n.line as new_line, o.final as was_final, n.final as is_final
+select o.line as old_line, n.line as new_line, o.final as was_final
 from o join n using ({by}, n)"""
 
 _FORGET = """
@@ -60,18 +60,14 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Differences:
-    """Every old line is in one of `same`, `edited`, `reworked` and `gone`."""
+    """An old line that is in none of these is a pending record that has changed or finished."""
 
     same: LineSet
     edited: LineSet
     """Final records whose key now has other content."""
-    reworked: LineSet
-    """Pending records whose key now has other content, finished or not."""
     gone: LineSet
-    unchanged: LineSet
-    """The new lines that answer to `same`."""
     added: LineSet
-    """The new lines that answer to no old line."""
+    """The new lines that match no old line."""
 
 
 def compare(old: Excerpt, new: Excerpt, *, by_key: bool = True) -> Differences:
@@ -95,13 +91,10 @@ def compare(old: Excerpt, new: Excerpt, *, by_key: bool = True) -> Differences:
         if not (by_key and columns.key):
             leftovers.execute("delete from new")
         leftovers.execute(_PAIR.format(by="key"))
-        edited, reworked = paired("old_line", "was_final"), paired("old_line", "not was_final")
         return Differences(
             same=same,
-            edited=edited,
-            reworked=reworked,
-            gone=old.lines - same - edited - reworked,
-            unchanged=unchanged,
+            edited=paired("old_line", "was_final"),
+            gone=old.lines - same - paired("old_line"),
             added=new.lines - unchanged - paired("new_line"),
         )
 

@@ -77,7 +77,7 @@ def _compare_in_turn(
     chain: Sequence[Revision], purged: set[str], excerpt: Callable[[Revision], Excerpt]
 ) -> dict[str, Succession]:
     excerpts = {each.key.name: excerpt(each) for each in chain}
-    found = {chain[0].key.name: Succession((), (), 0, 0)}
+    found = {chain[0].key.name: Succession((), ())}
     for old, new in pairwise(chain):
         lines = old.manifest.final_lines if old.key.name in purged else NO_LINES
         own = Earlier(name=old.key.name, manifest_sha256=old.manifest_sha256, purged=lines)

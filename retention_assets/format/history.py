@@ -30,11 +30,10 @@ class Past:
 
 @dataclass(frozen=True)
 class Succession:
+    """What a new manifest says of the revisions before it."""
+
     earlier: tuple[Earlier, ...]
     changes: tuple[Change, ...]
-    late: int
-    finished: int
-    """Pending records that have changed, most often by finishing."""
 
 
 def succeed(
@@ -56,7 +55,7 @@ def succeed(
             same, new = _find_twins(past, past.doubtful | past.vanished, new)
             left[n] = replace(past, purged=past.purged - same, vanished=past.vanished - same)
 
-    earlier, changes, finished = [], [], 0
+    earlier, changes = [], []
     for past in left:
         gone = NO_LINES
         if past.online:
@@ -67,12 +66,11 @@ def succeed(
             edited, gone = found.edited | (elsewhere & final), found.gone - elsewhere
             if edited or gone:
                 changes.append(Change(name=past.name, edited=edited, vanished=gone))
-            finished += len(found.reworked)
             new = new.only(found.added)
         if past.purged or past.vanished or gone:
             facts = {"name": past.name, "manifest_sha256": past.manifest_sha256}
             earlier.append(Earlier(**facts, purged=past.purged, vanished=past.vanished | gone))
-    return Succession(tuple(reversed(earlier)), tuple(reversed(changes)), len(new.lines), finished)
+    return Succession(tuple(reversed(earlier)), tuple(reversed(changes)))
 
 
 def _find_twins(past: Past, lines: LineSet, new: Excerpt) -> tuple[LineSet, Excerpt]:

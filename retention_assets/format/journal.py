@@ -14,6 +14,7 @@ from typing import Literal
 from pydantic import Field, ValidationError
 
 from retention_assets.errors import Damage
+from retention_assets.format.keys import revision_name_of
 from retention_assets.format.lines import NO_LINES, StoredLines
 from retention_assets.format.manifest import FORMAT_VERSION, require_known, sha256
 from retention_assets.format.schema import Frozen
@@ -104,7 +105,7 @@ class DayRecord(Frozen):
     @property
     def revisions(self) -> set[str]:
         """The names of those that `files` belong to."""
-        return {name.partition(".")[0] for name in self.files}
+        return set(map(revision_name_of, self.files))
 
 
 class Head(Frozen):

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -21,6 +22,11 @@ def source_prefix(prefix: str, source: str, instance_id: str) -> str:
 
 def day_prefix(prefix: str, source: str, instance_id: str, day: date) -> str:
     return f"{source_prefix(prefix, source, instance_id)}date={day}/"
+
+
+def revision_name_of(file: str) -> str:
+    """For an object or a manifest, given by its key or its name."""
+    return file.rpartition("/")[2].partition(".")[0]
 
 
 def stamp_of(instant: datetime) -> str:
@@ -61,7 +67,9 @@ class RevisionKey:
         """Where a revision lies in a day's folder, even after the store was copied elsewhere."""
         key = cls.parse(folder + name + _MANIFEST)
         if key is None:
-            raise Refused(f"{name!r} is given as a revision in {folder}, and is no such name.")
+            raise Refused(
+                f"{name!r} is given as a revision in {folder}, but is no revision's name."
+            )
         return key
 
     @classmethod
@@ -70,6 +78,11 @@ class RevisionKey:
         stamp = stamp_of(snapshot_at)
         name = f"r{revision:06d}-{stamp}Z-{secrets.token_hex(4)}"
         return cls(day, revision, stamp, folder + name + _MANIFEST)
+
+    @classmethod
+    def among(cls, keys: Iterable[str]) -> list["RevisionKey"]:
+        """The revisions whose manifests are in a listing, oldest first."""
+        return sorted(filter(None, map(cls.parse, keys)))
 
     @classmethod
     def parse(cls, key: str | None) -> "RevisionKey | None":

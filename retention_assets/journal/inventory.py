@@ -23,7 +23,7 @@ _DAYS_IN_A_SHORT_LISTING = 200
 
 
 @dataclass(frozen=True)
-class Stock:
+class _DayFiles:
     """What has become of one day's files."""
 
     files: dict[str, int | None]
@@ -37,7 +37,7 @@ class Stock:
         return self.damage.problem if self.damage and not self.replaceable else None
 
 
-def take_stock(journal: Journal, inspection: Inspection, *, always_list: bool) -> Mismatch | None:
+def check_files(journal: Journal, inspection: Inspection, *, always_list: bool) -> Mismatch | None:
     """Raises `NotOurArchive`. Gives the loss that nobody has acknowledged, if there is one.
 
     A backfill starts a run for each day. So unless `always_list` is set, a long history is listed
@@ -51,50 +51,50 @@ def take_stock(journal: Journal, inspection: Inspection, *, always_list: bool) -
         except NotOurArchive:
             pass  # the whole listing may show a store that we can use
     listing = require_ours(journal, inspection)
-    stocks = examine(ledger, journal.archive, inspection.source, listing.entries, listing.sizes)
-    changed = note(ledger, listing.entries, stocks)
+    by_day = _examine(ledger, journal.archive, inspection.source, listing.entries, listing.sizes)
+    changed = _record(ledger, listing.entries, by_day)
     ledger.write(in_ledger.listed(ledger, listing.state.now))
-    return loss_of(ledger.entries() if changed else listing.entries)
+    return _unacknowledged_loss(ledger.entries() if changed else listing.entries)
 
 
 def find_loss(journal: Journal, inspection: Inspection) -> Mismatch | None:
-    """What `take_stock` would raise or give, without writing anything."""
+    """What `check_files` would raise or give, without writing anything."""
     ledger = journal.ledger
     if not is_registered(ledger, Identity.of(inspection)):
         journal.archive.revisions()  # the store must answer
         return None
     listing = require_ours(journal, inspection, dry_run=True)
-    stocks = examine(ledger, journal.archive, inspection.source, listing.entries, listing.sizes)
+    by_day = _examine(ledger, journal.archive, inspection.source, listing.entries, listing.sizes)
     held = in_ledger.days_held_since_listing(ledger)
-    return loss_of(
+    return _unacknowledged_loss(
         {
             day: replace(
                 entry,
-                lost=stocks[day].lost,
+                lost=by_day[day].lost,
                 loss_acknowledged=entry.loss_acknowledged or day in held,
             )
             for day, entry in listing.entries.items()
-            if day in stocks
+            if day in by_day
         }
     )
 
 
-def take_stock_of_day(ledger: Ledger, archive: SourceArchive, source: Source, entry: Entry) -> None:
-    entries, sizes = (
-        {entry.archive_date: entry},
-        archive.store.sizes(archive.folder(entry.archive_date)),
-    )
-    note(ledger, entries, examine(ledger, archive, source, entries, sizes))
+def check_files_of_day(
+    ledger: Ledger, archive: SourceArchive, source: Source, entry: Entry
+) -> None:
+    entries = {entry.archive_date: entry}
+    sizes = archive.store.sizes(archive.folder(entry.archive_date))
+    _record(ledger, entries, _examine(ledger, archive, source, entries, sizes))
 
 
-def examine(
+def _examine(
     ledger: Ledger,
     archive: SourceArchive,
     source: Source,
     entries: Mapping[date, Entry],
     sizes: Mapping[str, int],
-) -> dict[date, Stock]:
-    """Writes nothing."""
+) -> dict[date, _DayFiles]:
+    """Compares the files that the ledger expects with the `sizes` that the store lists."""
     archived = {day: entry for day, entry in entries.items() if entry.key}
     files = {day: entry.files for day, entry in archived.items()}
     if unknown := [entry for entry in archived.values() if not entry.files]:
@@ -103,7 +103,7 @@ def examine(
     candidates = [day for day, found in faults.items() if _only_unpurged(archived[day], found)]
     online = count_online(ledger, source, candidates)
 
-    stocks = {}
+    by_day = {}
     for day, entry in archived.items():
         folder, found = archive.folder(day), faults[day]
         seen = {name: size or sizes.get(folder + name) for name, size in files[day].items()}
@@ -112,27 +112,29 @@ def examine(
         damage = [fault for name, fault in found.items() if name not in aged]
         if replaceable and entry.deletable_count:  # its purge needs a copy, however old it is
             damage, aged = list(found.values()), set()
-        stocks[day] = Stock(seen, next(iter(damage), None), bool(aged), replaceable)
-    return stocks
+        by_day[day] = _DayFiles(seen, next(iter(damage), None), bool(aged), replaceable)
+    return by_day
 
 
-def note(ledger: Ledger, entries: Mapping[date, Entry], stocks: Mapping[date, Stock]) -> bool:
-    """Whether the ledger had to change."""
+def _record(
+    ledger: Ledger, entries: Mapping[date, Entry], by_day: Mapping[date, _DayFiles]
+) -> bool:
+    """Enters what was found in the ledger. Returns whether that changed anything."""
     statements = []
-    for day, stock in stocks.items():
+    for day, found in by_day.items():
         entry = entries[day]
-        if (stock.files, stock.lost, stock.expired) != (entry.files, entry.lost, entry.expired):
+        if (found.files, found.lost, found.expired) != (entry.files, entry.lost, entry.expired):
             statements.append(
-                in_ledger.files_seen(ledger, entry, stock.files, stock.lost, stock.expired)
+                in_ledger.files_seen(ledger, entry, found.files, found.lost, found.expired)
             )
-        if stock.damage and stock.replaceable and entry.failed_step not in ("archive", "gate"):
-            statements.append(in_ledger.to_be_archived_again(ledger, entry, stock.damage.problem))
+        if found.damage and found.replaceable and entry.failed_step not in ("archive", "gate"):
+            statements.append(in_ledger.to_be_archived_again(ledger, entry, found.damage.problem))
     for statement in statements:  # one by one, so that we never hold two days' rows
         ledger.write(statement)
     return bool(statements)
 
 
-def loss_of(entries: Mapping[date, Entry]) -> Mismatch | None:
+def _unacknowledged_loss(entries: Mapping[date, Entry]) -> Mismatch | None:
     lost = [entry for entry in entries.values() if entry.lost and not entry.loss_acknowledged]
     if not lost:
         return None
@@ -165,6 +167,7 @@ def _faults(
 
 
 def _only_unpurged(entry: Entry, faults: Mapping[str, Damage]) -> bool:
+    """Whether only the newest revision has faults, and no purged record depends on it."""
     newest = entry.key.files if entry.key else ()
     only_way_to_earlier = entry.state == "purged" and entry.day_count > entry.record_count
     unpurged = not (entry.purged_of_revision or entry.doubtful or only_way_to_earlier)
@@ -178,7 +181,7 @@ def _files_of_format_1(
     keys = revisions_purged(ledger, [entry.archive_date for entry in entries])
     newest = {entry.archive_date: entry.key for entry in entries if entry.key}
     unsure = {entry.archive_date for entry in entries if entry.vanished_count or entry.adopted}
-    stored = filter(None, map(RevisionKey.parse, sizes))
+    stored = RevisionKey.among(sizes)
     keys += [key for key in stored if key.day in unsure and key.name < newest[key.day].name]
     files: dict[date, dict[str, int | None]] = {}
     for key in (*keys, *newest.values()):

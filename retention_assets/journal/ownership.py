@@ -22,6 +22,7 @@ from retention_assets.journal.refusals import (
     wrong_store,
 )
 from retention_assets.journal.writer import Journal, is_in_step
+from retention_assets.ledger import day_records
 from retention_assets.ledger import journal as in_ledger
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.journal import JournalState
@@ -54,7 +55,7 @@ class Listing:
 
     @cached_property
     def revisions(self) -> list[RevisionKey]:
-        return sorted(filter(None, map(RevisionKey.parse, self.sizes)))
+        return RevisionKey.among(self.sizes)
 
 
 def require_ours(journal: Journal, inspection: Inspection, *, dry_run: bool = False) -> Listing:
@@ -75,6 +76,7 @@ def require_ours(journal: Journal, inspection: Inspection, *, dry_run: bool = Fa
 
 
 def _to_get_in_step(journal: Journal, inspection: Inspection, listing: Listing) -> list[Composable]:
+    """What the ledger must commit before this database writes to the store. Usually nothing."""
     archive, state = journal.archive, listing.state
     archived = [entry for entry in listing.entries.values() if entry.key]
     if state.key:
@@ -85,6 +87,7 @@ def _to_get_in_step(journal: Journal, inspection: Inspection, listing: Listing) 
             return []
         return _start_over(journal, inspection, listing)
 
+    # The ledger has no head: this is the first run, or the first after an upgrade or a lost ledger.
     stored = read_journal(archive, listing.journal).require_whole()
     refill = _refill(journal, inspection, listing, stored)
     if stored.head and stored.head.sha256 in state.left:
@@ -112,7 +115,7 @@ def _start_over(journal: Journal, inspection: Inspection, listing: Listing) -> l
     """In an empty store, or one that we have left before. Every row must still be online."""
     ledger, archive, state = journal.ledger, journal.archive, listing.state
     if any(
-        entry.purged_count or entry.purged_of_revision or _is_unsure(entry)
+        entry.purged_count or entry.purged_of_revision or _may_have_purged_rows(entry)
         for entry in listing.entries.values()
     ):
         raise refusal(archive, state) if state.key else wrong_store(archive, state)
@@ -125,14 +128,14 @@ def _start_over(journal: Journal, inspection: Inspection, listing: Listing) -> l
         archive.store.url,
     )
     return [
-        *(in_ledger.day_forgotten(ledger, day) for day in listing.entries),
+        *(day_records.day_forgotten(ledger, day) for day in listing.entries),
         *refill.from_predecessor(),
         in_ledger.head_taken_up(ledger, state, stored.head, stored.newest and stored.newest.head),
     ]
 
 
-def _is_unsure(entry: Entry) -> bool:
-    """Rows of the day may have been purged, or may be at any moment."""
+def _may_have_purged_rows(entry: Entry) -> bool:
+    """Whether rows of the day may have been purged, or may be at any moment."""
     return entry.state == "purging" or entry.doubtful or entry.day_count > entry.record_count
 
 
@@ -191,10 +194,14 @@ def take_over(journal: Journal, inspection: Inspection, other: Other | None) -> 
         said = "the journal goes on from this database"
         if was == "copy":
             names = refill.without_the_copy()
-            statements = [in_ledger.disowned(ledger, day, names[day]) for day in names]
+            statements = [day_records.disowned(ledger, day, names[day]) for day in names]
             left_out = count(sum(map(len, names.values())), "revision")
             said += f", and the history leaves out {left_out} of the copy"
-        elif is_new and not _knew(state, stored) and not refill.purged_rows_are_online():
+        elif (
+            is_new
+            and not _written_from_this_ledger(state, stored)
+            and not refill.purged_rows_are_online()
+        ):
             statements = refill.from_own_journal()
         else:
             statements = refill.from_predecessor()
@@ -202,7 +209,7 @@ def take_over(journal: Journal, inspection: Inspection, other: Other | None) -> 
         if not in_step:
             head = _head_to_follow(state, stored)
             statements.append(in_ledger.head_taken_up(ledger, state, stored.head, head))
-        if in_ledger.write_if_unchanged(ledger, state, [*statements, in_ledger.moved(ledger)]):
+        if in_ledger.write_if_unchanged(ledger, state, [*statements, day_records.moved(ledger)]):
             journal.close(moved=True)
             return said
 
@@ -224,6 +231,6 @@ def _head_to_follow(state: JournalState, stored: StoredJournal) -> Head | None:
     )
 
 
-def _knew(state: JournalState, stored: StoredJournal) -> bool:
+def _written_from_this_ledger(state: JournalState, stored: StoredJournal) -> bool:
     """Whether the journal was written from this ledger, which is then a backup or a copy."""
     return stored.newest is not None and stored.newest.ledger_id == state.ledger_id

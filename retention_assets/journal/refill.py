@@ -14,8 +14,8 @@ from retention_assets.errors import Damage
 from retention_assets.format.journal import DayRecord, Purge
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.manifest import files_of, sha256
+from retention_assets.ledger.day_records import day_taken_up, doubted
 from retention_assets.ledger.days import Entry, Ledger
-from retention_assets.ledger.journal import day_taken_up, doubted
 from retention_assets.parallel import CORES, in_order
 from retention_assets.postgres.partitions import in_lots
 from retention_assets.postgres.records.snapshot import reading

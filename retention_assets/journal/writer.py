@@ -17,6 +17,7 @@ from retention_assets.errors import RetentionError, StoreError, StoreUnavailable
 from retention_assets.format.journal import COMPLETE_EVERY, EntryKey, Head, JournalEntry
 from retention_assets.format.manifest import sha256
 from retention_assets.journal.refusals import refusal
+from retention_assets.ledger import day_records
 from retention_assets.ledger import journal as in_ledger
 from retention_assets.ledger.days import Ledger
 from retention_assets.ledger.journal import JournalState
@@ -117,15 +118,15 @@ class Journal:
         if state.unstored or (state.head and state.head.open):
             return True
         self.head = state.stored_sha256
-        return bool(in_ledger.changed_days(self.ledger, every_day=False).records)
+        return bool(day_records.changed_days(self.ledger, every_day=False).records)
 
     def _next(
         self, state: JournalState, opens: bool, purge_of: date | None, moved: bool
-    ) -> tuple[JournalEntry, in_ledger.Changes]:
+    ) -> tuple[JournalEntry, day_records.Changes]:
         before, config = state.head, self.ledger.config
         number = before.number + 1 if before else 1
         complete = moved or number % COMPLETE_EVERY == 1
-        changes = in_ledger.changed_days(self.ledger, every_day=complete)
+        changes = day_records.changed_days(self.ledger, every_day=complete)
         until = [before.purging_until] if before and before.purging_until else []
         if purge_of:
             kept = timedelta(config.keep_days(self.ledger.source) or 0)

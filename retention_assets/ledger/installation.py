@@ -11,10 +11,7 @@ from retention_assets.postgres.database import Transaction
 
 _TABLES_ADDED = {
     1: ("version", "source", "run", "checkpoint", "event", "hold"),
-    2: (
-        "restore",
-        "marker",
-    ),
+    2: ("restore", "marker"),
 }
 LEDGER_VERSION = max(_TABLES_ADDED)
 TABLES = {f"tb_log_archive_{name}": v for v, names in _TABLES_ADDED.items() for name in names}

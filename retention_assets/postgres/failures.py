@@ -48,7 +48,8 @@ from pg_trigger join pg_proc p on p.oid = tgfoid
 join pg_class c on c.oid = coalesce(pg_partition_root(tgrelid), tgrelid)
 where (not tgisinternal or tgconstraint = 0) and tgenabled <> 'D' and tgtype & %s <> 0
 order by 1, 3"""
-_INSERT, _DELETE_OR_TRUNCATE = 4, 8 | 32
+ON_INSERT, ON_DELETE_OR_TRUNCATE = 4, 8 | 32
+"""Bits of pg_trigger.tgtype."""
 
 APPEND_ONLY_ADVICE = (
     "If it keeps the table append-only, exempt the purger's role from it: "
@@ -88,7 +89,7 @@ def diagnose(
 def _blame_trigger(connection: psycopg.Connection[Any], context: str, text: str) -> str | None:
     """The context names the function but not its trigger. It can quote a row, so is not shown."""
     deleting = bool(re.search(r'\b(delete from|truncate( table)?( only)?) "', text))
-    triggers = connection.execute(_TRIGGERS, [_DELETE_OR_TRUNCATE if deleting else _INSERT])
+    triggers = connection.execute(_TRIGGERS, [ON_DELETE_OR_TRUNCATE if deleting else ON_INSERT])
     suspects = [
         f"{trigger} on {table}"
         for trigger, function, table in triggers

@@ -17,7 +17,7 @@ from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.rows import texts
 from retention_assets.postgres.source import Source, Table
 
-_A_TRANSACTION = 100
+_PARTITIONS_PER_TRANSACTION = 100
 """About how many partitions one transaction may lock, when it looks at many days."""
 
 # pg_class is read under the snapshot, and pg_relation_filenode gives what holds now.
@@ -83,11 +83,11 @@ def signatures_of(partitions: Iterable[int]) -> Composable:
 
 def has_many(table: Table) -> bool:
     """Whether it has too many partitions to lock them all for a mere report."""
-    return len(table.partition_oids) > _A_TRANSACTION
+    return len(table.partition_oids) > _PARTITIONS_PER_TRANSACTION
 
 
 def in_lots(source: Source, days: Collection[date]) -> list[list[date]]:
     """Splits days so that a transaction for each lot locks few partitions."""
     partitions = sum(len(table.partition_oids) for table in source.tables)
-    size, ordered = max(1, len(days) * _A_TRANSACTION // partitions), sorted(days)
+    size, ordered = max(1, len(days) * _PARTITIONS_PER_TRANSACTION // partitions), sorted(days)
     return [ordered[n : n + size] for n in range(0, len(ordered), size)]

@@ -30,7 +30,7 @@ _SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"((?:[^"]|"")+)"|([\w$]+)
 class Table:
     schema: TableSchema
     position: int
-    """Its place in `Source.tables`, and in every list of counts."""
+    """Its index in `Source.tables`, and in every list of counts."""
     parent: int | None
     oid: int
     partition_oids: tuple[int, ...]

@@ -44,8 +44,8 @@ def _parse(url: str) -> dict[str, str] | None:
     # UnicodeError: a % in the password, as in %de, can decode to bytes that are not UTF-8.
     with suppress(psycopg.Error, UnicodeError):
         given = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-        place = given.get("host", "") + given.get("dbname", "")
-        if "@" not in place and re.fullmatch(r"[\d,]*", given.get("port", "")):
+        host_and_name = given.get("host", "") + given.get("dbname", "")
+        if "@" not in host_and_name and re.fullmatch(r"[\d,]*", given.get("port", "")):
             return given
     return None
 

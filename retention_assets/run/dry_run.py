@@ -127,9 +127,8 @@ class _Rehearsal:
             return
         why = None
         if obstacle := look_ahead(self._services, first):
-            why = f"nothing of {first:%Y-%m} is purged, because {obstacle}"
-            refusal = Refused(f"Nothing of {first:%Y-%m} is purged, because {obstacle}.")
-            yield failure(obstacle.source, obstacle.day, "purge", refusal)
+            why = obstacle.reason
+            yield obstacle.failure()
         forecasts = [] if why else list(map(self._day, entries))
         if not why and all(isinstance(each, WouldPurge) for each in forecasts):
             yield from forecasts

@@ -1,6 +1,6 @@
 """Days whose files the store's lifecycle rule has removed."""
 
-from retention_assets.journal.inventory import take_stock_of_day
+from retention_assets.journal.inventory import check_files_of_day
 from retention_assets.journal.refill import count_online
 from retention_assets.proof.day import LeasedDay
 from retention_assets.run.outcomes import NotPurged
@@ -11,7 +11,7 @@ def expired_and_done(day: LeasedDay) -> NotPurged | None:
     """A purged day that has expired needs no work, unless rows have come or finished since."""
     if not day.archive.has_expired(day.end):
         return None
-    take_stock_of_day(day.ledger, day.archive, day.source, day.entry())
+    check_files_of_day(day.ledger, day.archive, day.source, day.entry())
     entry = day.entry()
     if not entry.expired or entry.lost or entry.state != "purged" or entry.announced_key:
         return None

@@ -21,8 +21,14 @@ class _Obstacle(NamedTuple):
     day: date
     cause: str
 
-    def __str__(self) -> str:
-        return f"{self.source} {self.day} {self.cause}"
+    @property
+    def reason(self) -> str:
+        source, day, cause = self
+        return f"nothing of {day:%Y-%m} is purged, because {source} {day} {cause}"
+
+    def failure(self) -> Failed:
+        sentence = f"{self.reason[0].upper()}{self.reason[1:]}."
+        return failure(self.source, self.day, "purge", Refused(sentence))
 
 
 def purge_month(
@@ -48,21 +54,18 @@ def purge_month(
         or look_ahead(services, day)
         or (yield from _prove_all(services, unheld, may_archive))
     )
-    why = f"nothing of {day:%Y-%m} is purged, because {obstacle}"
+    why = obstacle.reason if obstacle else None
     if obstacle:
-        refusal = Refused(f"Nothing of {day:%Y-%m} is purged, because {obstacle}.")
-        yield failure(obstacle.source, obstacle.day, "purge", refusal)
-    stopped = obstacle is not None
+        yield obstacle.failure()
     order = referring_first(services, services.config.sources)
     chosen.sort(key=lambda entry: order.index(entry.source))
     for source, each in ((entry.source, entry.archive_date) for entry in chosen):
-        if not stopped:
+        if why is None:
             steps = Steps(purge=True, allow_late=may_archive)
             for outcome in work_on_day(services, source, each, steps):
                 if not isinstance(outcome, Gated):  # that was reported above
                     yield outcome
                 if isinstance(outcome, Failed):  # something has changed since the month was proven
-                    stopped = True
                     why = f"the purge of {day:%Y-%m} stopped, because {source} {each} failed"
         elif (entry := services.ledger(source).entry(each)).state != "purged":
             yield not_purged(entry, "month", why)

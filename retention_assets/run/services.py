@@ -12,7 +12,7 @@ from psycopg.sql import SQL
 from retention_assets.config import Config
 from retention_assets.days import day_of, last_complete_day
 from retention_assets.errors import Mismatch
-from retention_assets.journal.inventory import take_stock
+from retention_assets.journal.inventory import check_files
 from retention_assets.journal.writer import Journal
 from retention_assets.ledger.days import Ledger
 from retention_assets.ledger.installation import require_installed
@@ -104,7 +104,7 @@ class Services:
         journal = self._journals.get(source)
         if journal is None or list_again:
             journal = journal or Journal(self.ledger(source), self.archive(source))
-            loss = take_stock(journal, self.register(source), always_list=list_again)
+            loss = check_files(journal, self.register(source), always_list=list_again)
             self._journals[source] = journal
             self._losses_told.discard(source)
             self.losses.pop(source, None)

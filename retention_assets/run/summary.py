@@ -28,7 +28,7 @@ _CAUSES_SHOWN = 5
 
 
 @dataclass
-class _Work:
+class _Tally:
     """One kind of work on one source. A day that is worked on twice counts once."""
 
     days: set[date] = field(default_factory=set)
@@ -99,7 +99,7 @@ def summed_up(
 class _OfSource:
     def __init__(self, config: Config, name: str, dry_run: bool) -> None:
         self._config, self._name, self._dry_run = config, name, dry_run
-        self.archived, self.purged, self._copied = _Work(), _Work(), _Work()
+        self.archived, self.purged, self._copied = _Tally(), _Tally(), _Tally()
         self.failed: defaultdict[str, set[date | None]] = defaultdict(set)
         self._proven: set[date] = set()
         self._deleted_days: set[date] = set()

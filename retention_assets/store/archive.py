@@ -14,7 +14,7 @@ from retention_assets.errors import Damage, ObjectMissing
 from retention_assets.format.comparison import Excerpt
 from retention_assets.format.first_format import successions
 from retention_assets.format.history import Succession
-from retention_assets.format.keys import RevisionKey, day_prefix, source_prefix
+from retention_assets.format.keys import RevisionKey, day_prefix, revision_name_of, source_prefix
 from retention_assets.format.manifest import (
     COMPLETE,
     Block,
@@ -59,8 +59,7 @@ class SourceArchive:
 
     def file_has_expired(self, day: date, key: str) -> bool:
         """For a revision's object or manifest, given by its key or its name."""
-        name = key.rpartition("/")[2].partition(".")[0]
-        return self.has_expired(self.key_of(day, name).taken_at)
+        return self.has_expired(self.key_of(day, revision_name_of(key)).taken_at)
 
     def is_expiry(self, day: date, damage: Damage) -> bool:
         """Whether all that is wrong is that an old enough file of this day is gone."""
@@ -68,8 +67,7 @@ class SourceArchive:
 
     def revisions(self, day: date | None = None) -> list[RevisionKey]:
         """Of one day or of all, oldest first."""
-        keys = self.store.keys(self.folder(day) if day else self.prefix)
-        return sorted(filter(None, map(RevisionKey.parse, keys)))
+        return RevisionKey.among(self.store.keys(self.folder(day) if day else self.prefix))
 
     def key_of(self, day: date, name: str) -> RevisionKey:
         return RevisionKey.named(self.folder(day), name)

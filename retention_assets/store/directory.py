@@ -20,6 +20,11 @@ _FIXES = {
 _OTHER_FIX = "store.url must name a writable directory on a file system with hard links."
 
 
+def unfinished_name() -> str:
+    """For a file that is being written. Query engines pass over a name that starts with a dot."""
+    return _UNFINISHED + uuid.uuid4().hex
+
+
 class DirectoryStore(Store):
     prefix = ""
 
@@ -29,7 +34,7 @@ class DirectoryStore(Store):
 
     def write(self, key: str, chunks: Iterable[bytes]) -> None:
         path = self._path(key)
-        draft = path.with_name(_UNFINISHED + uuid.uuid4().hex)
+        draft = path.with_name(unfinished_name())
         with _translated("write", path):
             folders = self._make_folders(path)
             file = draft.open("xb")

@@ -33,8 +33,12 @@ class StoredJournal:
     cold: list[ObjectCold] = field(default_factory=list)
 
     def require_whole(self) -> "StoredJournal":
-        for fault in (*self.damage, *self.cold):
-            raise fault
+        if self.damage:
+            first = self.damage[0]
+            first.args = (f"{first} If it is lost for good, run `retention setup --moved`.",)
+            raise first
+        if self.cold:
+            raise self.cold[0]
         return self
 
     def record(self, day: date) -> DayRecord:

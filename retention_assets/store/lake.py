@@ -13,7 +13,7 @@ from retention_assets.config import Config
 from retention_assets.errors import ConfigError, RetentionError, StoreError
 from retention_assets.format.keys import day_prefix, source_prefix
 from retention_assets.store.base import Store
-from retention_assets.store.directory import DirectoryStore
+from retention_assets.store.directory import DirectoryStore, unfinished_name
 from retention_assets.store.location import names_bucket, open_store
 from retention_assets.words import count
 
@@ -61,18 +61,18 @@ class Lake:
         if config.parquet is None:
             raise ConfigError("Set parquet.url, to say where the Parquet files go.")
         own = config.store.model_copy(update={"url": config.parquet.url, "storage_class": None})
-        with _named_rightly():
+        with _naming_parquet_url():
             client = make_client() if make_client and names_bucket(own) else None
             self._store = open_store(own, client)
         _require_apart(self._store, open_store(config.store))
-        self._place = self._store.prefix, source, config.instance_id
+        self._key_parts = self._store.prefix, source, config.instance_id
 
     def key(self, day: date) -> str:
-        return day_prefix(*self._place, day) + _FILE
+        return day_prefix(*self._key_parts, day) + _FILE
 
     def day_of(self, key: str) -> date | None:
         """The day whose folder holds this key."""
-        folder = key.removeprefix(source_prefix(*self._place)).partition("/")[0]
+        folder = key.removeprefix(source_prefix(*self._key_parts)).partition("/")[0]
         try:
             return date.fromisoformat(folder.removeprefix("date="))
         except ValueError:
@@ -83,20 +83,20 @@ class Lake:
 
     def sizes(self) -> dict[str, int]:
         """Of every file that a glob for `*.parquet` would find, by key."""
-        with _named_rightly():
-            found = self._store.sizes(source_prefix(*self._place))
+        with _naming_parquet_url():
+            found = self._store.sizes(source_prefix(*self._key_parts))
         return {key: size for key, size in found.items() if key.endswith(".parquet")}
 
     def read_range(self, key: str, start: int, length: int) -> bytes:
-        with _named_rightly():
+        with _naming_parquet_url():
             return self._store.read_range(key, start, length)
 
     def require_writable(self) -> None:
         """Begins a file and gives it up, so that nothing stays in the layout."""
         key, store = self.key(date.min), self._store
-        with _named_rightly():
+        with _naming_parquet_url():
             if isinstance(store, DirectoryStore):
-                store.write(hidden := _hidden_name(source_prefix(*self._place)), [])
+                store.write(hidden := source_prefix(*self._key_parts) + unfinished_name(), [])
                 (store.root / hidden).unlink(missing_ok=True)
             else:
                 with (upload := _upload(store, key)).aborted_on_error() as upload_id:
@@ -105,7 +105,7 @@ class Lake:
     def replace(self, day: date, draft: Path) -> None:
         """A reader sees the day's old file or its new one, whole."""
         key, store = self.key(day), self._store
-        with draft.open("rb") as file, _named_rightly():
+        with draft.open("rb") as file, _naming_parquet_url():
             chunks = iter(partial(file.read, 1 << 20), b"")
             if isinstance(store, DirectoryStore):
                 _replace_file(store, key, chunks)
@@ -116,17 +116,12 @@ class Lake:
 def _replace_file(store: DirectoryStore, key: str, chunks: Iterator[bytes]) -> None:
     folder = key.removesuffix(_FILE)
     store.discard_unfinished(folder)
-    hidden = _hidden_name(folder)
+    hidden = folder + unfinished_name()
     store.write(hidden, chunks)
     try:
         (store.root / hidden).replace(store.root / key)
     except OSError as error:
         raise StoreError(f"Cannot write {store.root / key}: {error.strerror}.") from None
-
-
-def _hidden_name(folder: str) -> str:
-    """Engines pass over a name that starts with a dot, and discard_unfinished knows this one."""
-    return f"{folder}.unfinished-{os.urandom(8).hex()}"
 
 
 def _upload(store: Store, key: str) -> "Upload":
@@ -156,8 +151,8 @@ def _folders(store: Store) -> tuple[str, ...]:
 
 
 @contextmanager
-def _named_rightly() -> Iterator[None]:
-    """The stores' errors send the reader to store.url."""
+def _naming_parquet_url() -> Iterator[None]:
+    """A store's errors name store.url, but here the setting to correct is parquet.url."""
     try:
         yield
     except RetentionError as error:

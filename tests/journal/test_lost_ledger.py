@@ -71,7 +71,8 @@ def test_an_operator_can_go_on_if_no_entry_of_the_journal_can_be_read(log):
     for path in entry_files(log):
         path.write_bytes(b"")
     lose_ledger(log)
-    assert "is damaged" in errors(log.run())[0]
+    (said,) = errors(log.run())
+    assert "is damaged" in said and "setup --moved" in said
     move(log)
     assert errors(log.run()) == []
     assert (log.ids(), history(log)) == ([], notes(1, 90))

@@ -26,7 +26,7 @@ class Child:
 
     @property
     def doubts(self) -> tuple[bool, ...]:
-        """How badly this key says whose row it is."""
+        """The signs that this key does not lead to the row's owner. Fewer sort first."""
         identifies = set(self.key.join) <= set(self.relation.primary_key)
         return self.optional, not self.key.cascades, not identifies
 

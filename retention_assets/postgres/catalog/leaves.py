@@ -8,9 +8,8 @@ from psycopg.sql import Composable, Identifier
 
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction
+from retention_assets.postgres.failures import ON_DELETE_OR_TRUNCATE, ON_INSERT
 from retention_assets.postgres.source import Source, Table
-
-_DELETE_OR_TRUNCATE, _INSERT = 8 | 32, 4
 
 # Before PostgreSQL 15, a partition's copy of a user's trigger counts as internal.
 _TRIGGER = """
@@ -77,8 +76,8 @@ def read_leaves(transaction: Transaction, source: Source, oids: Iterable[int]) -
             _LEAVES,
             oids=sorted(wanted.intersection(table.partition_oids)),
             table=table.oid,
-            on_removal=compose(_TRIGGER, events=_DELETE_OR_TRUNCATE),
-            on_insert=compose(_TRIGGER, events=_INSERT),
+            on_removal=compose(_TRIGGER, events=ON_DELETE_OR_TRUNCATE),
+            on_insert=compose(_TRIGGER, events=ON_INSERT),
         )
         leaves += [
             Leaf(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from retention_assets.errors import Refused
 
-A_STATEMENT = 100_000
+CTIDS_PER_STATEMENT = 100_000
 """About how many ctids one statement is given, where a list can be split."""
 
 _TABLES = """
@@ -58,7 +58,7 @@ class Ctids:
         query = "select coalesce(sum(count), 0) from parts where list between ? and ?"
         return int(self.lists.query(query, self.first, self.last)[0][0])
 
-    def arrays(self, size: int = A_STATEMENT) -> Iterator[str]:
+    def arrays(self, size: int = CTIDS_PER_STATEMENT) -> Iterator[str]:
         """Arrays of about that many ctids. There is at least one."""
         parts: list[str] = []
         count = 0
@@ -82,7 +82,7 @@ class Ctids:
         ctids = (ctid for part in self._parts() for ctid in dict.fromkeys(_split(part)))
         for number, count in enumerate([*counts, None], first):
             share = itertools.islice(ctids, count)
-            while part := ",".join(itertools.islice(share, A_STATEMENT)):
+            while part := ",".join(itertools.islice(share, CTIDS_PER_STATEMENT)):
                 self.lists.add(number, part)
 
     def _parts(self) -> Iterator[str]:

@@ -13,16 +13,16 @@ from retention_assets.days import day_start
 from retention_assets.parallel import in_order
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.partitions import lock_partitions
-from retention_assets.postgres.records.ctid_lists import A_STATEMENT, CtidLists, Ctids
+from retention_assets.postgres.records.ctid_lists import CTIDS_PER_STATEMENT, CtidLists, Ctids
 from retention_assets.postgres.records.cursors import each_row
 from retention_assets.postgres.records.rows import FINGERPRINT, number, texts
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.spans import Span, among_copies, sort_keys
 from retention_assets.postgres.source import Source
 
-_LISTS_A_TRIP = 4
+_LISTS_PER_TRIP = 4
 """Few, since a list can take megabytes, and each worker holds a round trip's worth."""
-_PAGES_A_SCAN = 32_768
+_PAGES_PER_SCAN = 32_768
 
 # By rank, so that rows of two partitions with one ctid are never put in different parts.
 _CTIDS = """
@@ -98,7 +98,7 @@ def _page_ranges(snapshot: Snapshot, days: Sequence[date]) -> Iterator[Composabl
     if source.root.partitioned:
         locked = lock_partitions(transaction, replace(source, tables=source.tables[:1]), days)
         pages = [each.pages for each in locked] or [0]
-    cuts = range(0, max(pages), max(1, _PAGES_A_SCAN // len(pages)))[1:]
+    cuts = range(0, max(pages), max(1, _PAGES_PER_SCAN // len(pages)))[1:]
     if cuts:  # the planner may know a shortcut, such as a BRIN index
         query = compose("explain (format json) select {rows}", rows=_rows(source, wanted))
         cuts = cuts if '"Seq Scan"' in json.dumps(transaction.value(query)) else range(0)
@@ -163,9 +163,9 @@ def _note(
     numbers: Sequence[int] = range(2**31),
 ) -> list[tuple[int, int, int]]:
     """Adds each bucket's ctids to its list. Gives each part's bucket, count and fingerprint."""
-    query, parts = compose(_CTIDS, most=A_STATEMENT, rows=rows, fingerprint=fingerprint), []
+    query, parts = compose(_CTIDS, most=CTIDS_PER_STATEMENT, rows=rows, fingerprint=fingerprint), []
     with snapshot.reader() as transaction:
-        for result in each_row(transaction, query, per_trip=_LISTS_A_TRIP):
+        for result in each_row(transaction, query, per_trip=_LISTS_PER_TRIP):
             bucket, ctids, count, sum_of_hashes = texts(result, 0)
             lists.add(numbers[int(bucket)], ctids[1:-1])
             parts.append((int(bucket), int(count), int(sum_of_hashes)))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Transaction
-from retention_assets.postgres.records.ctid_lists import A_STATEMENT
+from retention_assets.postgres.records.ctid_lists import CTIDS_PER_STATEMENT
 from retention_assets.postgres.records.cursors import each_row
 from retention_assets.postgres.records.rows import texts
 from retention_assets.postgres.records.spans import (
@@ -18,14 +18,14 @@ from retention_assets.postgres.records.spans import (
 )
 from retention_assets.postgres.source import Source
 
-_BOUNDS_A_TRIP = 64
+_BOUNDS_PER_TRIP = 64
 
 
 def thinned(span: Span) -> tuple[Span, int]:
     """A span with every nth of its ctids, so few that one statement can take them, and that n."""
     if span.ctids is None:
         return span, 1
-    step = max(1, math.ceil(span.ctids.count / A_STATEMENT))
+    step = max(1, math.ceil(span.ctids.count / CTIDS_PER_STATEMENT))
     return replace(span, ctids=span.ctids.every(step)), step
 
 
@@ -41,7 +41,7 @@ def cut_by_count(
         table=source.root.sql,
         condition=sample.condition(source),
     )
-    results = each_row(transaction, query, per_trip=_BOUNDS_A_TRIP, start=step, step=step)
+    results = each_row(transaction, query, per_trip=_BOUNDS_PER_TRIP, start=step, step=step)
     return _tile(source, span, ((texts(result, 0), step * thinning) for result in results))
 
 

@@ -26,7 +26,7 @@ VALUE_SETTINGS = settings(
 )
 """Together with the ISO DateStyle of every transaction, these fix how a value reads as text."""
 
-# A block is a small slice that an index or its places can reach, whatever the statistics say.
+# A block is a small slice that an index or its ctids can reach, whatever the statistics say.
 BLOCK_SETTINGS = settings(
     enable_seqscan="off",
     enable_nestloop="off",
