@@ -110,7 +110,9 @@ def _bounds_to_keep(day: LeasedDay, entry: Entry, before: Predecessor | None) ->
     if before is None or entry.deletable_count * 2 <= entry.final_count:
         return ()
     manifest = before.revision.manifest
-    return manifest.blocks if manifest.definition == day.source.definition else ()
+    # Bounds that include a key are in order only under the collation that they were cut by.
+    by_time = all(len(block.start or ()) <= 1 for block in manifest.blocks)
+    return manifest.blocks if by_time and manifest.definition == day.source.definition else ()
 
 
 def _manifest(

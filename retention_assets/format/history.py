@@ -64,6 +64,7 @@ def succeed(
             elsewhere = moved(old.only(found.gone)) if found.gone else NO_LINES
             final = LineSet(extent.final for extent in old.extents)
             edited, gone = found.edited | (elsewhere & final), found.gone - elsewhere
+            edited |= _with_another_time(old.only(gone & final), new.only(found.added))
             if edited or gone:
                 changes.append(Change(name=past.name, edited=edited, vanished=gone))
             new = new.only(found.added)
@@ -71,6 +72,21 @@ def succeed(
             facts = {"name": past.name, "manifest_sha256": past.manifest_sha256}
             earlier.append(Earlier(**facts, purged=past.purged, vanished=past.vanished | gone))
     return Succession(tuple(reversed(earlier)), tuple(reversed(changes)))
+
+
+def _with_another_time(gone: Excerpt, added: Excerpt) -> LineSet:
+    """A partitioned table's key includes the time, so a row whose time is edited has a new key.
+
+    The rest of the key may not be unique. So such a line counts as edited, and also stays in the
+    history as vanished.
+    """
+    time, key = added.definition.time_column, added.definition.tables[0].key
+    if not (gone.lines and added.lines and time in key and len(key) > 1):
+        return NO_LINES
+    root, *children = added.definition.tables
+    root = root.model_copy(update={"key": tuple(name for name in key if name != time)})
+    shorter = added.definition.model_copy(update={"tables": (root, *children)})
+    return compare(gone, replace(added, definition=shorter)).edited
 
 
 def _find_twins(past: Past, lines: LineSet, new: Excerpt) -> tuple[LineSet, Excerpt]:

@@ -281,6 +281,10 @@ class Ledger:
         reported = lines_literal(before.reported_lines | lines)
         return self._set(before.archive_date, reported_lines=reported)
 
+    def edits_undone(self, day: date) -> Composable:
+        """The reported lines are as they were archived again, so another edit is news."""
+        return self._set(day, reported_lines=lines_literal(NO_LINES))
+
     def found_unchanged(self, day: date, fingerprint: int) -> Composable:
         """The online rows are exactly the newest revision's unpurged lines."""
         return self._set(day, fingerprint=fingerprint)

@@ -1,8 +1,9 @@
 """A source as the catalog has it now, and the way to notice that the catalog has changed."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
+from threading import Event
 
 from psycopg.sql import Composable
 
@@ -66,6 +67,8 @@ class Inspection:
     """The foreign keys that lead into its tables."""
     archived_oids: frozenset[int]
     """The tables and partitions of every source."""
+    outdated: Event = field(default_factory=Event, compare=False)
+    """Is set once any transaction has found that the catalog has changed."""
 
     def require_current(self, signature: str) -> None:
         if signature != self.signature:
@@ -82,10 +85,8 @@ class Inspection:
 
     def is_current(self, database: Database, days: Collection[date]) -> bool:
         """For the partitions of these days too."""
-        if (
-            database.read(compose("select {it}", it=signature_of(self.source)))[0][0]
-            != self.signature
-        ):
+        query = compose("select {it}", it=signature_of(self.source))
+        if self.outdated.is_set() or database.read(query)[0][0] != self.signature:
             return False
         if not (days and any(table.partitioned for table in self.source.tables)):
             return True
@@ -98,6 +99,7 @@ class Inspection:
         return not then or then == dict(database.read(signatures_of(then)))
 
     def _outdated(self) -> DatabaseUnavailable:
+        self.outdated.set()
         return DatabaseUnavailable(
             f"The definition of {self.source.root.label} or of a child changed while we "
             "worked. Run the day again."

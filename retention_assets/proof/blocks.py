@@ -8,6 +8,7 @@ from typing import Literal
 
 from psycopg.sql import Composable
 
+from retention_assets.errors import Mismatch
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Extent, extents_of, sha256
@@ -18,6 +19,7 @@ from retention_assets.postgres.records.spans import Span
 from retention_assets.postgres.source import Source
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.rows import Ctid, Rendering, Versions
+from retention_assets.words import count
 
 _ROOM_TO_GROW = 16 * 2**20
 ARCHIVE_AGAIN = "Run `retention run` to archive the day as it is now."
@@ -75,6 +77,16 @@ class BlockProof:
     difference: Difference | None = None
 
 
+class LinesChanged(Mismatch):
+    """Archived records were edited or deleted after the gate. Their batch was rolled back."""
+
+    def __init__(self, lines: LineSet, period: str) -> None:
+        records = count(len(lines), "archived record was", "archived records were")
+        problem = f"During the purge, {records} edited or deleted in {period}."
+        super().__init__(problem, ARCHIVE_AGAIN, "no changed record", len(lines), period)
+        self.lines = lines
+
+
 def prove_block(
     day: LeasedDay, snapshot: Snapshot, block: StoredBlock, *, by_versions: bool
 ) -> BlockProof:
@@ -117,20 +129,22 @@ def pending_is_unchanged(
     return sha256(rendering.pending) == stored.pending_sha256
 
 
-def prove_lines(day: LeasedDay, transaction: Transaction, block: StoredBlock) -> ProvenRows:
-    """The rows whose lines are, byte for byte, among the block's unpurged stored lines.
-
-    The result holds in this transaction's snapshot only. Any other row of the span is left out, so
-    a late or newly finished record stays online and holds nothing back.
-    """
-    return prove_found(day, transaction, find_lines(day, transaction, block))
-
-
 def find_lines(day: LeasedDay, transaction: Transaction, block: StoredBlock) -> dict[int, Ctid]:
-    """The row that gives each of the block's unpurged lines in this snapshot, if there is one."""
-    found = _match_lines(block, _render_final_rows(day, transaction, block, with_ctids=True))
+    """The row that gives each of the block's unpurged lines, byte for byte.
+
+    It holds in this snapshot only. Any other row of the span is left out, so a late or newly
+    finished record stays online and holds nothing back. If the span has grown too much to be
+    rendered at once, all its rows wait for the next revision. Otherwise a line with no row raises
+    `LinesChanged`, unless the source's rows may change.
+    """
+    rendering = _render_final_rows(day, transaction, block, with_ctids=True)
+    if rendering.oversize:
+        return {}
+    found = _match_lines(block, rendering)
     if len(found) < len(block.unpurged) and block.span.ctids:  # a row may have a new ctid by now
         return find_lines(day, transaction, replace(block, span=replace(block.span, ctids=None)))
+    if (changed := block.unpurged - LineSet.of(found)) and not day.source.config.rows_may_change:
+        raise LinesChanged(changed, block.span.period(day.source))
     return found
 
 
@@ -169,8 +183,6 @@ def _match_lines(block: StoredBlock, rendering: Rendering) -> dict[int, Ctid]:
     for lines in block.excerpt(block.unpurged).blocks():
         for number, _, text in reversed(lines):
             numbers[text].append(number)
-    if rendering.oversize:
-        return {}
     online = zip(rendering.final.split(b"\n")[:-1], rendering.ctids, strict=True)
     return {numbers[text].pop(): ctid for text, ctid in online if numbers.get(text)}
 
@@ -179,7 +191,7 @@ def _difference(block: StoredBlock, rendering: Rendering) -> Difference | None:
     """None if the rendering is exactly the unpurged lines, byte for byte."""
     records = rendering.versions.final_counts[0]
     if rendering.oversize:
-        more = max(1, records - len(block.unpurged))
+        more = max(0, records - len(block.unpurged) - len(block.extent.pending))
         return Difference(NO_LINES, NO_LINES, more, "far more than was archived")
     digest = sha256(rendering.final)
     as_block = {"final_counts": (records,), "pending_counts": (0,), "final_sha256": digest}

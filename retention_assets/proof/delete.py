@@ -23,8 +23,8 @@ from retention_assets.proof.blocks import (
     ARCHIVE_AGAIN,
     BlockProof,
     ProvenRows,
-    StoredBlock,
-    prove_lines,
+    find_lines,
+    prove_found,
 )
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import Verified
@@ -60,16 +60,6 @@ class ReachedOtherRows(Refused):
     """The DELETE removed or overwrote rows that are not proven, and was rolled back."""
 
 
-class LinesChanged(Mismatch):
-    """Archived records were edited or deleted after the gate. Their batch was rolled back."""
-
-    def __init__(self, day: LeasedDay, lines: LineSet, period: str) -> None:
-        records = count(len(lines), "archived record was", "archived records were")
-        problem = f"During the purge, {records} edited or deleted in {period}."
-        super().__init__(problem, ARCHIVE_AGAIN, "no changed record", len(lines), period)
-        self.day, self.lines = day, lines
-
-
 def delete_blocks(verified: Verified, purger: Database, batch: Sequence[int], worker: int) -> None:
     """Delete the rows of these `verified.blocks` in one transaction, with their checkpoint."""
     proofs, line_by_line = [verified.blocks[n] for n in batch], False
@@ -93,11 +83,6 @@ def delete_records(records: ProvenRecords, purger: Database, worker: int) -> Non
     """Delete them in one statement, so that they may refer to each other, even across days."""
     proven = [(records.condition, records.versions)], [[rows] for rows in records.rows]
     _delete(records.days, purger, lambda _: proven, worker)
-
-
-def require_all_found(day: LeasedDay, block: StoredBlock, found: LineSet) -> None:
-    if (changed := block.unpurged - found) and not day.source.config.rows_may_change:
-        raise LinesChanged(day, changed, block.span.period(day.source))
 
 
 def plan_delete(transaction: Transaction, inspection: Inspection) -> None:
@@ -193,9 +178,7 @@ def _proven_rows(
     block = proof.block
     if not (line_by_line or proof.difference):
         return ProvenRows(block.span.condition(day.source), proof.versions, block.unpurged)
-    rows = prove_lines(day, transaction, block)
-    require_all_found(day, block, rows.lines)
-    return rows
+    return prove_found(day, transaction, find_lines(day, transaction, block))
 
 
 def _statement(rows: RowReader, source: Source, condition: Composable) -> Composable:

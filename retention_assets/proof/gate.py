@@ -12,7 +12,7 @@ from typing import Literal
 from retention_assets.days import period
 from retention_assets.errors import Damage, Mismatch, ObjectCold, Refused
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.lines import LineSet
+from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Revision
 from retention_assets.format.schema import Definition
 from retention_assets.ledger.days import Entry
@@ -58,8 +58,14 @@ class CheckFailed(Mismatch):
     """Reads as its first mismatch, and lists every check that was made."""
 
     def __init__(
-        self, period: str, failed: dict[CheckName, Mismatch], passed: tuple[Check, ...] = ()
+        self,
+        period: str,
+        failed: dict[CheckName, Mismatch],
+        passed: tuple[Check, ...] = (),
+        edited: LineSet = NO_LINES,
     ) -> None:
+        self.edited = edited
+        """The lines of the day's revision whose edits this reports."""
         first = next(iter(failed.values()))
         super().__init__(first.problem, first.cure, first.expected, first.found, first.period)
         self.checks = (*(Check.failed(name, m, period) for name, m in failed.items()), *passed)
@@ -130,9 +136,9 @@ def gate(day: LeasedDay, *, written: Revision | None = None, allow_late: bool = 
         except Mismatch as damage:
             failed["stored_object"] = damage
     if failed := failed | _online_mismatches(day, online):
-        _note_reported_edits(day, entry, online)
+        edited = LineSet.union(p.difference.edited for p in online.mismatched if p.difference)
         passed = tuple(c for c in _passed(day, revision, online) if c.name not in failed)
-        raise CheckFailed(day.period, failed, passed)
+        raise CheckFailed(day.period, failed, passed, edited)
     return _verified(day, entry, revision, online)
 
 
@@ -352,12 +358,6 @@ def _online_mismatches(day: LeasedDay, online: _Online) -> dict[CheckName, Misma
     return failed
 
 
-def _note_reported_edits(day: LeasedDay, entry: Entry, online: _Online) -> None:
-    differences = [proof.difference for proof in online.mismatched if proof.difference]
-    if lines := LineSet.union(each.edited for each in differences):
-        day.lease.write(day.ledger.edited_lines_reported(entry, lines))
-
-
 def _passed(day: LeasedDay, revision: Revision, online: _Online) -> Iterator[Check]:
     """How each check reads when it passes."""
     digest = revision.manifest.sha256
@@ -378,6 +378,8 @@ def _verified(day: LeasedDay, entry: Entry, revision: Revision, online: _Online)
     fingerprint = sum(proof.versions.fingerprint for proof in online.blocks)
     if online.unchanged and entry.state == "archived" and fingerprint != entry.fingerprint:
         day.lease.write(day.ledger.found_unchanged(day.date, fingerprint))
+    if entry.reported_lines and not any(proof.difference for proof in online.blocks):
+        day.lease.write(day.ledger.edits_undone(day.date))
     return Verified(
         day,
         entry,

@@ -28,6 +28,7 @@ from retention_assets.parallel import in_order
 from retention_assets.postgres.catalog.leaves import Leaf, read_leaves
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Database, Transaction, settings
+from retention_assets.postgres.partitions import signatures_of
 from retention_assets.postgres.records.rows import links, with_queries
 from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, reading
 from retention_assets.postgres.source import Source
@@ -91,6 +92,7 @@ def truncate(verified: Verified, purger: Database, leaves: list[Leaf], staying: 
         *_BRIEFLY,
         holds.freezing(day.ledger),
         compose("lock table {leaves} in share row exclusive mode", leaves=names),
+        SQL("set constraints all immediate"),  # so that nothing can fail as late as the commit
     ]
     may_have_committed = False
     try:
@@ -105,11 +107,13 @@ def truncate(verified: Verified, purger: Database, leaves: list[Leaf], staying: 
             job = _Truncation(verified, purger, leaves, ctids_of(transaction, day.source, staying))
             job.prove(transaction)
             freed = job.empty(transaction, names)
+            signatures = transaction.rows(signatures_of(leaf.oid for leaf in leaves))
             may_have_committed = True
     except DatabaseError as error:
         if may_have_committed or isinstance(error, LockedOut):
             raise
         raise NotTruncated(f"the attempt was rolled back ({error})") from None
+    day.inspection.partition_signatures.update(signatures)  # this change needs no new inspection
     return freed
 
 
@@ -121,7 +125,7 @@ class _Truncation:
     staying: dict[int, list[str]]
 
     def prove(self, transaction: Transaction) -> None:
-        day, oids = self.verified.day, [leaf.oid for leaf in self.leaves]
+        day = self.verified.day
         # Each task gives rows by partition: proven ones count up, and those on the pages down.
         tasks: list[Callable[[], Mapping[int, int]]] = [
             partial(self._proven, proof) for proof in self.verified.blocks
@@ -136,11 +140,7 @@ class _Truncation:
                 balance.update(rows)
                 if time.monotonic() - looked_at > _LONGEST_WAIT / 20:
                     looked_at = time.monotonic()
-                    waited = transaction.value(compose(_OTHERS_HAVE_WAITED, oids=oids)) or 0
-                    if waited > _LONGEST_WAIT * 0.9:
-                        # Now, and not after the workers have finished their tasks.
-                        transaction.connection.rollback()
-                        raise NotTruncated("checking it kept another statement waiting a second")
+                    self._give_way(transaction)
         if any(balance.values()):
             raise NotTruncated("it has other rows, which stay")
 
@@ -149,6 +149,7 @@ class _Truncation:
         kept = [(leaf, ctids) for leaf in self.leaves if (ctids := self.staying.get(leaf.oid))]
         copies = []
         for leaf, ctids in kept:
+            self._give_way(transaction)
             if leaf.obstacle_to_putting_back:
                 raise NotTruncated(leaf.obstacle_to_putting_back)
             columns = joined(map(Identifier, leaf.stored_columns))
@@ -160,6 +161,7 @@ class _Truncation:
         # Never CASCADE, which would empty the tables that refer to these.
         transaction.raw(compose("truncate {leaves} restrict", leaves=names))
         for leaf, columns, lines, before in copies:
+            self._give_way(transaction)
             statement = compose(_COPY_IN, leaf=leaf.sql, columns=columns)
             with transaction.connection.cursor().copy(statement) as copy:
                 copy.write(b"".join(lines))
@@ -177,6 +179,12 @@ class _Truncation:
         key = self.verified.entry.manifest_key or ""
         transaction.raw(checkpoint(day.ledger, day.date, key, 0, lines_purged, counts, freed))
         return freed
+
+    def _give_way(self, transaction: Transaction) -> None:
+        query = compose(_OTHERS_HAVE_WAITED, oids=[leaf.oid for leaf in self.leaves])
+        if (transaction.value(query) or 0) > _LONGEST_WAIT * 0.9:
+            transaction.connection.rollback()  # now, and not once the workers have finished
+            raise NotTruncated("it kept another statement waiting for a second")
 
     def _proven(self, proof: BlockProof) -> Mapping[int, int]:
         day = self.verified.day

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from psycopg.sql import SQL, Composable, Identifier
 
-from retention_assets.errors import LockedOut
+from retention_assets.errors import DatabaseError, LockedOut, Unavailable
 from retention_assets.postgres.catalog.leaves import Leaf, read_leaves
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import Database, Transaction, settings
@@ -54,7 +54,13 @@ class Partitions:
 
     def purge(self) -> Referred | None:
         """Gives what stays because it is referred to, or None if the time budget ran out first."""
-        leaves, staying = self._choose()
+        try:
+            leaves, staying = self._choose()
+        except DatabaseError as error:
+            if isinstance(error, Unavailable):
+                raise
+            self.not_truncated[self._source.root.label] = f"a partition cannot be read ({error})"
+            leaves, staying = [], SQL("false")
         emptied = {leaf.oid for leaf in leaves}
         inside: list[BlockProof] = []
         outside: list[BlockProof] = []
@@ -110,7 +116,10 @@ class Partitions:
             leaves = self._without(touched, lambda leaf: self._obstacle(transaction, leaf))
             if not leaves:
                 return [], SQL("false")
-            roots = [leaf for leaf in touched if leaf.table is self._source.root]
+            # A child's pending rows are found through their parents, truncated or not.
+            root = self._source.root
+            has_child = any(leaf.table is not root for leaf in leaves)
+            roots = [leaf for leaf in (touched if has_child else leaves) if leaf.table is root]
             rows, staying = self._pending(transaction, roots)
             ctids = ctids_of(transaction, self._source, staying)
 

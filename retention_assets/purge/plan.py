@@ -9,14 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 
-from retention_assets.format.lines import LineSet
 from retention_assets.ledger.purges import purged_lines
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.partitions import lock_partitions
 from retention_assets.postgres.records.referrals import Record, Referral, find_referrals
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.proof.blocks import StoredBlock
-from retention_assets.proof.delete import require_all_found
 from retention_assets.proof.gate import Verified
 from retention_assets.proof.records import Matcher, ProvenRecords
 from retention_assets.purge.order import referrers_first, staying
@@ -68,7 +66,6 @@ def _plan(snapshot: Snapshot, days: Sequence[Verified], referrals: list[Referral
                 plan.blocks[verified.day.date].append(number)
                 continue
             found = matcher.match(verified, block)
-            require_all_found(verified.day, block, LineSet.of(found))
             due |= dict.fromkeys(record for record in found.values() if record in involved)
             largest = max(largest, len(block.extent.final))
             if unrelated := [record for record in found.values() if record not in involved]:

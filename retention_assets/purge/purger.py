@@ -9,6 +9,7 @@ from typing import Literal
 from retention_assets.config import Config
 from retention_assets.errors import ConfigError, Damage, Mismatch, Refused
 from retention_assets.format.keys import RevisionKey
+from retention_assets.format.lines import NO_LINES
 from retention_assets.ledger import purges
 from retention_assets.ledger.days import Ledger
 from retention_assets.postgres.catalog.hazards import find_hazards
@@ -16,7 +17,8 @@ from retention_assets.postgres.catalog.refusals import require_operators
 from retention_assets.postgres.database import Database, database_id
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.records.snapshot import reading
-from retention_assets.proof.delete import Held, LinesChanged, plan_delete
+from retention_assets.proof.blocks import LinesChanged
+from retention_assets.proof.delete import Held, plan_delete
 from retention_assets.proof.gate import CheckFailed, Verified
 from retention_assets.purge.batches import Batches
 from retention_assets.purge.pace import Pace
@@ -72,10 +74,10 @@ class Purger:
         except Damage as damage:
             raise CheckFailed(day.period, {"stored_object": damage}) from None
         except Mismatch as mismatch:
-            if isinstance(mismatch, LinesChanged):
-                day = mismatch.day
-                day.lease.write(self._ledger.edited_lines_reported(day.entry(), mismatch.lines))
-            raise CheckFailed(day.period, {"online_sha256": mismatch}) from None
+            edited = NO_LINES
+            if isinstance(mismatch, LinesChanged) and len(days) == 1:
+                edited = mismatch.lines
+            raise CheckFailed(day.period, {"online_sha256": mismatch}, edited=edited) from None
         if referred is None:
             return "paused"
         return [self._complete(each, referred.get(each.day.date, {}), partitions) for each in days]

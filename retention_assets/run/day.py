@@ -47,9 +47,13 @@ def work_on_day(services: Services, source: str, day: date, steps: Steps) -> Ite
     except RetentionError as error:
         ledger = services.ledger(source)
         yield note_failure(ledger, day, sequence.step, error)
-        if isinstance(error, _Edited):  # only now, so that a crash cannot swallow the report
-            with suppress(RetentionError):
+        with suppress(RetentionError):  # only now, so that a crash cannot swallow the report
+            if isinstance(error, _Edited):
                 ledger.write(ledger.edits_reported(day))
+            elif isinstance(error, CheckFailed) and error.edited:
+                entry = ledger.entry(day)
+                if entry.manifest_key == sequence.gated_key:
+                    ledger.write(ledger.edited_lines_reported(entry, error.edited))
     if loss := services.loss_to_report(source):
         yield failure(source, None, "gate", loss)
 
@@ -88,6 +92,8 @@ class _Sequence:
 
     def __init__(self, services: Services, source: str, day: date, steps: Steps) -> None:
         self.step: Step = "archive" if steps.archive else "gate"
+        self.gated_key: str | None = None
+        """The manifest of the revision that went to the gate."""
         self._services, self._source, self._day, self._steps = services, source, day, steps
         self._archived = self._gated = False
         self._written: Revision | None = None
@@ -116,7 +122,7 @@ class _Sequence:
             if not (steps.gate or steps.purge):
                 return
 
-            self.step, began = "gate", time.monotonic()
+            self.step, self.gated_key, began = "gate", entry.manifest_key, time.monotonic()
             allow_late = steps.archive or steps.allow_late
             verified = verified or gate(day, written=self._written, allow_late=allow_late)
             if entry.failed_step == "gate":

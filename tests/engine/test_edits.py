@@ -5,8 +5,10 @@ import threading
 import psycopg
 import pytest
 
+from retention_assets.proof.gate import CheckFailed, gate
 from retention_assets.run.outcomes import Archived, Failed, Gated, Purged
-from tests.support.s3_proxy import s3_proxy
+from tests.restore.support import restore
+from tests.support.s3_proxy import error, s3_proxy
 from tests.support.site import DAY1, DAY2, at, only
 
 ALL = list(range(1, 31))
@@ -172,3 +174,66 @@ def test_many_pending_rows_that_keep_finishing_hold_back_no_final_row(site, inde
     assert len(site.manifests()) == 1
     archived = {record["id"] for record in site.records() if record["state"] == "done"}
     assert set(range(1, 24_001)) - set(site.ids()) == archived
+
+
+@pytest.mark.parametrize(
+    "growth",
+    [
+        "insert into log (at) select at from log, generate_series(1, 1100) where id = 5",
+        "update log set state = 'done', note = repeat('x', 18000000) where id = 5",
+    ],
+)
+def test_a_block_that_outgrows_one_rendering_waits_and_raises_no_alarm(site, growth):
+    site.install_log().sql("update log set state = 'pending' where id = 5")
+    outcomes = site.work_on(archive=True, purge=True, after={Archived: lambda: site.sql(growth)})
+    assert (only(outcomes, Failed), site.ids()[:10]) == ([], ALL[:10])
+    site.configure(limits={"batch_rows": 1000}).sql("update log set note = 'x' where id = 3")
+    assert edits(site.run(last=DAY1)) == ["1 edited record"]
+
+
+def test_an_edit_that_was_reported_and_undone_does_not_cover_the_next(site):
+    site.install_log().archive(last=DAY1)
+    site.sql(EDIT)
+    assert only(site.purge(last=DAY1), Failed)
+    site.sql("update log set note = 'note 15' where id = 15")
+    assert not only(site.archive(last=DAY1), Failed)
+    site.sql(EDIT)
+    assert edits(site.run(last=DAY1)) == ["1 edited record"]
+
+
+def test_an_edit_is_reported_even_if_the_gate_that_found_it_dies(site):
+    site.install_log().archive(last=DAY1)
+    site.sql(EDIT)
+    with site.services() as services, services.lease("log", DAY1) as day:
+        pytest.raises(CheckFailed, gate, day)
+    assert edits(site.run(last=DAY1)) == ["1 edited record"]
+
+
+def test_a_row_that_moves_on_during_the_purge_is_in_the_history_once(site):
+    site.install_log(rows_may_change=True)
+    move = {Gated: lambda: site.sql("update log set at = %s where id = 3", at(DAY2))}
+    outcomes = site.work_on(archive=True, purge=True, after=move)
+    assert not only(outcomes + site.run(first=DAY2) + site.run(), Failed)
+    assert (restore(site).vanished, site.ids("back.log")) == (0, ALL)
+    assert not site.run()
+
+
+def test_a_row_can_finish_after_its_days_object_has_gone_cold(site, s3, bucket):
+    with s3_proxy(s3) as proxy:
+        site.use_bucket(proxy, bucket).install_log()
+        site.sql("update log set state = 'pending' where id = 3")
+        site.run(last=DAY1)
+        proxy.play(error(403, "InvalidObjectState"), on="GetObject", key=site.entry().key.object)
+        site.sql("update log set state = 'done'")
+        assert (only(site.run(last=DAY1), Failed), site.ids()) == ([], [])
+
+
+def test_a_key_that_gets_another_collation_loses_no_row_between_the_blocks(site):
+    site.sql("""create table log (id text collate "C" primary key, at timestamptz not null);
+                create index on log (at)""")
+    letters = "chr(a + n) from unnest(array[65, 97]) a, generate_series(0, 25) n"
+    site.sql(f"insert into log (at, id) select %s, {letters}", at(DAY1))
+    site.install(log={"table": "log", "time_column": "at"}).archive(last=DAY1)
+    site.sql('alter table log alter id type text collate "und-x-icu"')
+    assert not only(site.run(last=DAY1), Failed)
+    assert (site.ids(), site.entry().vanished_count) == ([], 0)

@@ -160,6 +160,8 @@ def test_children_that_are_partitioned_alike(daily, change, leaves, reason):
     assert daily.ids("item") == daily.ids() + [999] * ("999" in change)
 
 
+BROKEN_DEFERRED_KEY = """create table other (id int8 primary key);
+    alter table log_0 add foreign key (id) references other initially deferred not valid"""
 TRIGGER = """create function nothing() returns trigger language plpgsql as 'begin return null; end';
              create trigger watch {} execute function nothing()"""
 
@@ -175,6 +177,8 @@ TRIGGER = """create function nothing() returns trigger language plpgsql as 'begi
         ("select", {"where": "id > 0"}, "`where`"),
         ("select", {"omit_columns": "note"}, "omitted columns"),
         ("alter table log add check (id <> 5) not valid", {}, "rolled back"),
+        (BROKEN_DEFERRED_KEY, {}, "rolled back"),
+        ("""alter table log add doc xml default '<?xml version="1.0"?><a/>'""", {}, "xml"),
     ],
 )
 def test_where_it_is_unsafe_the_rows_go_by_delete(daily, change, settings, reason):
@@ -303,3 +307,37 @@ def test_a_child_that_gains_a_pending_parent_cannot_stand_in_for_a_new_row(daily
         with pytest.raises(NotTruncated):
             truncate(verified, services.database, leaves, SQL("state = 'pending'"))
     assert 999 in daily.ids("item")
+
+
+def test_a_rule_that_cannot_be_asked_of_a_leaf_leads_to_delete(daily):
+    leaves, reasons = run(install(daily, final_when="public.log.state = 'done'"), last=DAY1)
+    assert (leaves, list(reasons), daily.ids("log_0")) == ([], ["log"], [5])
+
+
+def test_our_own_truncate_does_not_outdate_the_next_days_inspection(daily):
+    daily.sql("create table item (log_id int8, made timestamptz) partition by range (made)")
+    add_partitions(daily, "item")
+    daily.sql("insert into item select id, at from log; create index on item (log_id)")
+    items = {"table": "item", "join": {"log_id": "id", "made": "at"}}
+    every_leaf = "state = 'done' and not exists (select from item where log_id = -log.id)"
+    install(daily, children={"items": items}, final_when=every_leaf)
+    assert (len(run(daily)[0]), daily.ids()) == (6, [5])
+
+
+def test_an_edited_time_is_an_edit_though_it_is_part_of_the_key(daily):
+    daily.archive(last=DAY1)
+    daily.sql("update log set at = at - interval '1 minute', note = 'other' where id = 9")
+    (failed,) = only(daily.run(last=DAY1), Failed)
+    assert ("1 archived record was edited" in str(failed.error), len(daily.ids())) == (True, 144)
+
+
+def test_a_partition_that_is_attached_between_two_days_is_inspected_on_the_retry(daily):
+    daily.sql("""alter table log add cause int8, add cause_at timestamptz,
+                 add foreign key (cause, cause_at) references log; create index on log (cause)""")
+    bounds = f"from ('{at(TODAY, 240)}') to (maxvalue)"
+    attach = (
+        f"create table new (like log); alter table log attach partition new for values {bounds}"
+    )
+    daily.configure(limits={"attempts": 3})
+    assert not only(daily.run(progress=at_step("purge", lambda: daily.sql(attach), 47)), Failed)
+    assert daily.ids() == [5]

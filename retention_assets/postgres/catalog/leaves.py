@@ -113,6 +113,8 @@ def _obstacles(source: Source, row: Any) -> Iterator[str]:
 def _obstacles_to_putting_back(table: Table, row: Any) -> Iterator[str]:
     if table.omitted:
         yield "it has pending rows, whose omitted columns we may not read"
+    if any(shape.holds("xml") for shape in table.shapes.values()):
+        yield "it has pending rows, and copying them would drop their xml declarations"
     if row.insert_trigger:
         yield f"putting its pending rows back would fire the trigger {row.insert_trigger}"
     if not row.may_insert:
