@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import partial
 
 from psycopg.sql import SQL, Identifier
@@ -92,13 +93,6 @@ def compare_with(
             known = find_blocks_online(pasts, new) if unlisted else pasts
             found = succeed(known, new, partial(_moved_to_other_days, day, since))
             return _without_effects_of_settings(found, old.manifest, new.definition)
-        except ObjectCold:
-            # Only pending rows are left, so no edit can go unseen. The new revision has them.
-            if any(past.doubtful or past.online for past in pasts[:-1]) or pasts[-1].doubtful:
-                raise
-            if pasts[-1].online & old.manifest.final_lines:
-                raise
-            pasts = [replace(past, excerpt=lambda: new.only(NO_LINES)) for past in pasts]
         except Damage as damage:
             damaged = [past for past in pasts if past.name in damage.key]
             if not damaged:
@@ -131,16 +125,24 @@ def _pasts(day: LeasedDay, predecessor: Predecessor, restored: Restored) -> list
 def _moved_to_other_days(day: LeasedDay, since: str, gone: Excerpt) -> LineSet:
     """The lines whose key has turned up in another day, since they were last known to be here.
 
-    That day may have been purged first, so its revisions since then count too.
+    That day may have been purged first, so its revisions since then count too. Of later days only
+    recent ones are read: runs count the rows that a day has left, so the move cannot be old.
     """
     key = day.source.root.schema.key
     if not key or key != gone.definition.tables[0].key:
         return NO_LINES
     left = gone.only(gone.lines - _online_in_other_days(day, gone))
+    recently = stamp_of(day.clock() - timedelta(days=2))
     for entry in day.ledger.entries().values() if left.lines else ():
-        if entry.archive_date != day.date and entry.key and entry.key.stamp > since:
+        after = since if entry.archive_date < day.date else max(since, recently)
+        if (
+            entry.archive_date != day.date
+            and entry.purged_count
+            and entry.key
+            and entry.key.stamp > after
+        ):
             for revision in day.archive.revisions(entry.archive_date):
-                if left.lines and revision.stamp > since and revision.name not in entry.disowned:
+                if left.lines and revision.stamp > after and revision.name not in entry.disowned:
                     with suppress(Damage, ObjectCold):  # the line then stays, as a vanished one
                         other = day.archive.excerpt(day.archive.load(revision))
                         if other.definition.tables[0].key == key:

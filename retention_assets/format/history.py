@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Change, Earlier
+from retention_assets.format.records import CommonColumns
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def succeed(
             elsewhere = moved(old.only(found.gone)) if found.gone else NO_LINES
             final = LineSet(extent.final for extent in old.extents)
             edited, gone = found.edited | (elsewhere & final), found.gone - elsewhere
-            edited |= _with_another_time(old.only(gone & final), new.only(found.added))
+            retimed = _with_another_time(old, gone, new.only(found.added))
+            edited, gone = edited | (retimed & final), gone - (retimed - final)
             if edited or gone:
                 changes.append(Change(name=past.name, edited=edited, vanished=gone))
             new = new.only(found.added)
@@ -74,19 +76,27 @@ def succeed(
     return Succession(tuple(reversed(earlier)), tuple(reversed(changes)))
 
 
-def _with_another_time(gone: Excerpt, added: Excerpt) -> LineSet:
-    """A partitioned table's key includes the time, so a row whose time is edited has a new key.
+def _with_another_time(old: Excerpt, gone: LineSet, added: Excerpt) -> LineSet:
+    """The gone lines whose row is among the added ones, with another time.
 
-    The rest of the key may not be unique. So such a line counts as edited, and also stays in the
-    history as vanished.
+    A partitioned table's key includes the time, so such a row has a new key. We go by the rest of
+    the key, where no other old line has that. No constraint makes it unique, so a final line counts
+    as edited, and also stays in the history as vanished.
     """
-    time, key = added.definition.time_column, added.definition.tables[0].key
-    if not (gone.lines and added.lines and time in key and len(key) > 1):
+    time, (root, *children) = added.definition.time_column, added.definition.tables
+    if not (gone and added.lines and time in root.key and len(root.key) > 1):
         return NO_LINES
-    root, *children = added.definition.tables
-    root = root.model_copy(update={"key": tuple(name for name in key if name != time)})
+    root = root.model_copy(update={"key": tuple(name for name in root.key if name != time)})
     shorter = added.definition.model_copy(update={"tables": (root, *children)})
-    return compare(gone, replace(added, definition=shorter)).edited
+    found = compare(old.only(gone), replace(added, definition=shorter))
+    key_of = CommonColumns(old.definition, shorter).key_of
+    paired = old.only(gone - found.gone)
+    lines = {key_of(text): number for block in paired.blocks() for number, _, text in block}
+    for block in old.blocks() if lines else ():
+        for number, _, text in block:
+            if lines.get(key := key_of(text), number) != number:
+                del lines[key]
+    return LineSet.of(lines.values())
 
 
 def _find_twins(past: Past, lines: LineSet, new: Excerpt) -> tuple[LineSet, Excerpt]:

@@ -191,7 +191,9 @@ def _difference(block: StoredBlock, rendering: Rendering) -> Difference | None:
     """None if the rendering is exactly the unpurged lines, byte for byte."""
     records = rendering.versions.final_counts[0]
     if rendering.oversize:
-        more = max(0, records - len(block.unpurged) - len(block.extent.pending))
+        # Only pending records that have finished can explain it without a late or edited one.
+        pending = len(block.extent.pending)
+        more = max(0 if pending else 1, records - len(block.unpurged) - pending)
         return Difference(NO_LINES, NO_LINES, more, "far more than was archived")
     digest = sha256(rendering.final)
     as_block = {"final_counts": (records,), "pending_counts": (0,), "final_sha256": digest}

@@ -378,7 +378,7 @@ def _verified(day: LeasedDay, entry: Entry, revision: Revision, online: _Online)
     fingerprint = sum(proof.versions.fingerprint for proof in online.blocks)
     if online.unchanged and entry.state == "archived" and fingerprint != entry.fingerprint:
         day.lease.write(day.ledger.found_unchanged(day.date, fingerprint))
-    if entry.reported_lines and not any(proof.difference for proof in online.blocks):
+    if entry.reported_lines:
         day.lease.write(day.ledger.edits_undone(day.date))
     return Verified(
         day,

@@ -96,7 +96,7 @@ def _stale(entry: Entry, online: DayCount | None) -> bool:
     if entry.state == "purged":
         # Lines that the purge passed over, whose rows have since been changed, moved or deleted.
         passed_over = entry.final_count - entry.purged_of_revision - entry.referred_count
-        if passed_over > 0 and not (entry.adopted or entry.expired):
+        if passed_over > 0 and entry.schema_version > 1 and not (entry.adopted or entry.expired):
             return True
         return (online.final[0], online.pending[0]) != (entry.referred_count, entry.pending_count)
     counts = (online.records, online.pending[0], Decimal(online.fingerprint))

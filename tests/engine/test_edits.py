@@ -9,7 +9,7 @@ import pytest
 from retention_assets.proof.gate import CheckFailed, gate
 from retention_assets.run.outcomes import Archived, Failed, Gated, Purged
 from tests.restore.support import restore
-from tests.support.s3_proxy import error, s3_proxy
+from tests.support.s3_proxy import s3_proxy
 from tests.support.site import DAY1, DAY2, at, only
 
 ALL = list(range(1, 31))
@@ -217,16 +217,6 @@ def test_a_row_that_moves_on_during_the_purge_is_in_the_history_once(site):
     assert not only(outcomes + site.run(first=DAY2) + site.run(), Failed)
     assert (restore(site).vanished, site.ids("back.log")) == (0, ALL)
     assert not site.run()
-
-
-def test_a_row_can_finish_after_its_days_object_has_gone_cold(site, s3, bucket):
-    with s3_proxy(s3) as proxy:
-        site.use_bucket(proxy, bucket).install_log()
-        site.sql("update log set state = 'pending' where id = 3")
-        site.run(last=DAY1)
-        proxy.play(error(403, "InvalidObjectState"), on="GetObject", key=site.entry().key.object)
-        site.sql("update log set state = 'done'")
-        assert (only(site.run(last=DAY1), Failed), site.ids()) == ([], [])
 
 
 def test_a_key_that_gets_another_collation_loses_no_row_between_the_blocks(site):

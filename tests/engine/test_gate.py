@@ -176,7 +176,7 @@ def test_a_changed_scope_or_rule_needs_a_new_revision(archived, setting):
 def test_a_changed_store_gets_its_own_revision_first(archived, tmp_path):
     archived.store = tmp_path / "elsewhere"
     archived.configure(store={"url": archived.store.as_uri()})
-    assert failed_checks(archived)
+    assert (bool(only(archived.purge(last=DAY1), Failed)), len(archived.ids())) == (True, 30)
     archived.run(last=DAY1)
     assert (archived.ids(), len(archived.records())) == ([], 30)
 

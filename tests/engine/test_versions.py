@@ -195,15 +195,17 @@ def test_ids_that_are_given_out_again_after_a_crash_vouch_for_nothing(own):
     site.sql("set synchronous_commit = off")
     writer = site.value("select pid from pg_stat_activity where backend_type = 'walwriter'")
     os.kill(writer, signal.SIGSTOP)
+    (archived,) = site.sql(REWRITE, "archived")
+    site.archive(last=DAY1)  # its commit flushes every version that it saw
     use_up_ids_before(site, site.value("select pg_current_xact_id()::text::int8") + 20)
-    ((ctid, xid),) = site.sql(REWRITE, "lost")
-    site.archive(last=DAY1)
+    ((ctid, xid),) = site.sql(REWRITE, "archived")
+    assert only(site.work_on(), Gated)
     os.kill(writer, signal.SIGKILL)
     until(lambda: "automatic recovery in progress" in server.log.read_text())
     until(server.accepts_connections)
 
     connect(site, server)
-    assert site.value("select note from log where id = 15") == "note 15"
+    assert site.sql("select ctid::text, xmin::text::int8 from log where id = 15") == [archived]
     use_up_ids_before(site, xid)
     assert site.sql(REWRITE, "kept") == [(ctid, xid)]
     purge_after_a_move(site)

@@ -225,7 +225,9 @@ class Game:
         """Two runs may each report edits. After that, every final row must go."""
         self.release()
         assert not (self.run() and self.run() and self.run())
-        assert self.model.expected == self.online()
+        # A purged day is not archived again just because a pending row has changed.
+        expected, online = self.model.expected, self.online()
+        assert all(of_day(expected, day).total() == of_day(online, day).total() for day in DAYS)
         assert {record.state for record in self.online()} <= {"open"}
 
     def check_restored_copy(self):

@@ -341,3 +341,17 @@ def test_a_partition_that_is_attached_between_two_days_is_inspected_on_the_retry
     daily.configure(limits={"attempts": 3})
     assert not only(daily.run(progress=at_step("purge", lambda: daily.sql(attach), 47)), Failed)
     assert daily.ids() == [5]
+
+
+def test_a_pending_row_that_finishes_with_another_time_has_not_vanished(daily):
+    daily.run(last=DAY1)
+    daily.sql("update log set state = 'done', at = at + interval '1 minute' where id = 5")
+    assert (run(daily, last=DAY1), daily.entry().vanished_count) == ((["log_0"], {}), 0)
+
+
+def test_in_a_series_a_deleted_row_and_a_late_one_are_no_edit(daily):
+    daily.sql("update log set id = 1")
+    daily.archive(last=DAY1)
+    daily.sql("delete from log where note = 'note 9'")
+    daily.sql("insert into log select 1, max(at) + '1 s' from log_0")
+    assert (run(daily, last=DAY1), daily.entry().vanished_count) == ((["log_0"], {}), 1)

@@ -102,7 +102,7 @@ def test_doctor_advises_versioning(site, s3, bucket):
 def test_doctor_leads_with_problems_and_folds_what_passes(site):
     site.install_log().store.write_text("a file where the directory should be")
     labels = [line.split()[0] for line in doctor(site).splitlines() if line]
-    assert labels == ["PROBLEM", "advice", "ok", "Problems:"]
+    assert labels == ["PROBLEM", "advice", "note", "ok", "Problems:"]
     assert "ok      log: purger: may delete" in doctor(site, "--all")
 
 
