@@ -13,8 +13,7 @@ from retention_assets.alerts.muting import Muting
 from retention_assets.config import Config
 from retention_assets.days import day_end, day_start, last_complete_day
 from retention_assets.errors import RetentionError
-from retention_assets.postgres.records.snapshot import reading
-from retention_assets.postgres.records.survey import count_days
+from retention_assets.journal.refill import count_online
 from retention_assets.retries import retrying
 from retention_assets.run.services import Services
 from retention_assets.words import count, length_of
@@ -48,9 +47,7 @@ def count_pending(
     services: Services, name: str, days: list[date]
 ) -> dict[date, tuple[int, datetime | None]]:
     """Each day's pending rows, and the time of its oldest. Some have finished since the run."""
-    source = services.inspect(name).source
-    with services.database.transaction("snapshot", reading(source)) as transaction:
-        counts = count_days(transaction, source, days, children=False)
+    counts = count_online(services.ledger(name), services.inspect(name).source, days)
     return {day: (each.pending[0], each.oldest_pending) for day, each in counts.items()}
 
 

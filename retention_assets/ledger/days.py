@@ -17,7 +17,7 @@ from retention_assets.days import ONE_DAY
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import FORMAT_VERSION, Revision, files_of
-from retention_assets.postgres.compose import compose, joined, literal
+from retention_assets.postgres.compose import compose, flattened, joined, literal
 from retention_assets.postgres.database import Database
 
 State = Literal["missing", "archived", "purging", "purged"]
@@ -143,7 +143,9 @@ class Entry:
 
 
 _COMPUTED = ("loss_acknowledged", "purged_count", "purged_of_revision", "freed_bytes", "hold")
-_COLUMNS = joined(Identifier("r", f.name) for f in fields(Entry) if f.name not in _COMPUTED)
+_COLUMNS = flattened(
+    joined(Identifier("r", f.name) for f in fields(Entry) if f.name not in _COMPUTED)
+)
 _NO_ERROR: dict[str, Any] = {"failed_step": None, "error": None}
 
 
