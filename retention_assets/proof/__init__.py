@@ -30,7 +30,7 @@ The facts about PostgreSQL that this relies on:
   ids, by losing the end of the WAL. That ends the lease. If it loses a version that a revision saw,
   it also loses the ledger's later record of that revision, without which we render again.
 - DDL can change how a version reads only by writing catalog rows or replacing the file. The digest
-  has the file node, and the xmins of the rows for columns, defaults, enum labels and extensions.
+  has the file node, and the xmins of the rows for columns, enum labels and extensions.
   A column that reads as the name of something else (regclass, aclitem) is always rendered.
 - Under REPEATABLE READ, deleting a row that has changed since the snapshot is an error, even
   through a cascade. All parts of one statement see the same rows.

@@ -38,8 +38,7 @@ _VERSIONS_OF_TABLE = """
 select {position} as position, rel::int8, {fingerprint} as fingerprint,
        concat_ws(' ', rel, pg_relation_filenode(rel),
            (select array_agg(xmin order by attnum) from pg_attribute
-            where attrelid = rel and attnum > 0),
-           (select array_agg(xmin order by adnum) from pg_attrdef where adrelid = rel)) as layout,
+            where attrelid = rel and attnum > 0)) as layout,
        {final} as final, {pending} as pending
 from (select final, rel, place, writer from {rows} {unless} order by rel, place) versions
 group by versions.rel"""

@@ -77,3 +77,19 @@ def test_a_worker_whose_clock_runs_ahead_purges_no_day_early(site):
     assert [purged.day for purged in only(outcomes, Purged)] == [DAY1]
     assert (site.ids(), only(outcomes, Failed)) == (list(range(31, 91)), [])
     assert site.value("select max(archive_date) from tb_log_archive_run") == DAY3
+
+
+def test_all_statements_of_a_batch_share_one_snapshot(site):
+    site.install_log(allow_triggers=["meddle"])
+    body = "assert current_setting('transaction_isolation') = 'repeatable read'"
+    site.sql(TRIGGER.format(body=body, kind="", when=""))
+    assert (only(site.run(last=DAY1), Failed), site.ids()) == ([], [])
+
+
+def test_a_child_that_has_gained_a_second_parent_stays(site):
+    site.install_log().sql("create table item as select id, note from log")
+    items = {"table": "item", "join": {"note": "note"}}
+    site.install(log=site.settings["sources"]["log"] | {"children": {"items": items}}).archive()
+    site.sql("insert into log (at, note) values (now(), 'note 7')")
+    assert "belong to several rows" in str(only(site.purge(last=DAY1), Failed)[0].error)
+    assert site.ids("item") == ALL

@@ -148,9 +148,8 @@ DDL = {
     "alter type mood add value 'good' before 'x'",
     "attribute dropped and added": "alter type pair drop attribute b;"
     "alter type pair add attribute b int",
-    "altered while detached": "alter table log detach partition first; alter table first drop flag;"
-    "alter table first add flag text default 'new';"
-    "alter table log attach partition first for values in (1)",
+    "altered while detached": "alter table log detach partition first; alter table first drop a;"
+    "alter table first add a text; alter table log attach partition first for values in (1)",
 }
 
 
@@ -176,6 +175,12 @@ def test_ddl_that_changes_how_a_row_reads_voids_the_digest(site, change):
         site.run(last=DAY1)
     assert site.ids() == []
     assert site.records(revision=0) != site.records(revision=1)
+
+
+def test_a_new_default_voids_the_digest_as_a_virtual_columns_new_expression_must(site):
+    vouched = digest(site.install_log())
+    site.sql("alter table log alter state set default 'other'")
+    assert digest(site) != vouched
 
 
 def test_a_column_that_reads_as_a_name_is_always_rendered(site):

@@ -239,6 +239,12 @@ def test_a_write_that_commits_just_before_the_lock_is_not_lost(daily, statement,
     assert set(stay) <= set(left) if fails else left == stay
 
 
+def test_a_publication_that_is_made_just_before_the_lock_is_seen(daily):
+    before = files(daily)
+    assert not only(change_under_the_lock(daily, "create publication feed for table log_0"), Failed)
+    assert (truncated(daily, before), daily.ids("log_0")) == ([], [5])
+
+
 def test_a_row_that_a_corrupt_index_hides_is_not_truncated(daily):
     ready = "update pg_index set indisready = %s where indrelid = 'log_0'::regclass"
     daily.archive()
