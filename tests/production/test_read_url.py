@@ -87,6 +87,16 @@ def test_a_standby_that_is_behind_is_waited_for_within_a_bound(site, replication
     assert (len(site.records()), site.ids()) == (31, [])
 
 
+def test_a_snapshot_on_a_standby_that_is_behind_has_all_that_was_committed(site, replication):
+    site.install_log()
+    replication.catch_up()
+    replication.pause()
+    site.sql("insert into log (at) values (%s)", at(DAY1))
+    threading.Timer(1, replication.resume).start()
+    site.work_on(archive=True, gate=False)
+    assert len(site.records()) == 31
+
+
 def test_a_server_that_is_not_the_standby_is_named_and_nothing_goes(site, replication, postgres):
     site.install_log().archive()
     for url, changes, cause in (
