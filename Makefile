@@ -22,7 +22,7 @@ test: .venv/.installed-dev postgres
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # The command line's tests, with the lowest version of each dependency that pyproject.toml allows.
 FLOORS ?= .venv/floors

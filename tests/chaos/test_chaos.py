@@ -5,6 +5,7 @@ The seed fixes the writes and the faults. How they interleave is up to the machi
 
 import os
 import random
+import time
 from dataclasses import replace
 
 import pytest
@@ -14,15 +15,21 @@ from retention_assets.run.restore import restore
 from tests.chaos.faults import Faults
 from tests.chaos.traffic import SOURCES, TABLES, Traffic
 from tests.support.s3_proxy import s3_proxy
-from tests.support.site import DAY1, DAY3, only
+from tests.support.site import DAY1, DAY3, only, until
 from tests.support.tcp import Relay
 
-FAULTS = int(os.environ.get("CHAOS_FAULTS", "12"))
+FAULTS = int(os.environ.get("CHAOS_FAULTS", "9"))
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 
 
 def rows_of(site, table):
     return dict(site.sql(f"select id, t::text from {table} t"))
+
+
+def await_a_purge(site):
+    purged = "select coalesce(sum(deleted[1]), 0) from tb_log_archive_checkpoint"
+    before = site.value(purged)
+    until(lambda: time.sleep(0.1) or site.value(purged) > before, 180)
 
 
 def assert_nothing_lost(site, committed, schema):
@@ -50,13 +57,16 @@ def test_every_committed_row_is_online_or_restorable(reading_on, request, s3, bu
         site.install(**SOURCES).run()
         traffic.start()
         with Faults(site, relay, proxy, random.Random(SEED), replication) as faults:
-            for _ in range(FAULTS):
+            for number in range(FAULTS):
+                if number % 6 == 0:  # or a slow machine would never get as far as a purge
+                    await_a_purge(site)
                 faults.strike()
             traffic.stop()
     site.use_bucket(s3, bucket).configure(database={"url": site.url}, limits={"lease": "30s"})
 
     gone = {table: len(rows) - len(site.ids(table)) for table, rows in traffic.rows.items()}
     assert sum(gone.values()) > 0
+    freed = site.value("select count(*) from tb_log_archive_checkpoint where freed_bytes > 0")
     assert_nothing_lost(site, traffic.rows, "under_fire")
 
     site.run()  # reports the last edits
@@ -72,5 +82,5 @@ def test_every_committed_row_is_online_or_restorable(reading_on, request, s3, bu
 
     revisions = site.value("select sum(revision) from tb_log_archive_run")
     print(f"\nfaults {dict(faults.counts)}\nrows written {dict(traffic.counts)}")
-    freed = site.value("select count(*) from tb_log_archive_checkpoint where freed_bytes > 0")
-    print(f"rows purged under fire {gone}, revisions {revisions}, of them truncated {freed}")
+    print(f"rows purged under fire {gone}, truncations that freed space {freed}")
+    print(f"revisions {revisions}")

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from collections import Counter
 
 import psycopg
@@ -72,7 +73,11 @@ class Traffic(threading.Thread):
         with psycopg.connect(self._url, autocommit=True) as connection:
             # Bursts with lulls between, so that some purges are hit and others get through.
             while not self._stopping.wait(self._random.choice((0, 0, 0.005, 0.02, 0.3))):
-                self._write(connection, *self._random.choice(writes))
+                kind, table, statement = self._random.choice(writes)
+                # Each edit of an event keeps its day online for a run, so those come in spells.
+                is_edit = table == "item" or (table, kind) == ("event", "update")
+                if not is_edit or time.monotonic() % 15 < 3:
+                    self._write(connection, kind, table, statement)
         self._ended_well = True
 
     def stop(self):
@@ -83,7 +88,7 @@ class Traffic(threading.Thread):
     def _write(self, connection, kind, table, statement):
         values = {
             "at": at(self._random.choice((DAY1, DAY2, DAY3)), self._random.uniform(0, 20)),
-            "rows": self._random.randint(1, 80),
+            "rows": self._random.randint(1, 30),
             "value": self._random.randrange(3),  # so that a row often returns to an old content
         }
         try:

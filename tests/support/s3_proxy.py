@@ -87,7 +87,7 @@ def lost_reply(request, forward):
 def truncated(request, forward):
     """Promise the whole body, and hang up half way through it."""
     reply = forward(request)
-    return replace(reply, body=reply.body[: len(reply.body) // 2])
+    return reply and replace(reply, body=reply.body[: len(reply.body) // 2])
 
 
 def without_header(name):
