@@ -7,8 +7,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 export AWS_EC2_METADATA_DISABLED := true
 export DAGSTER_DISABLE_TELEMETRY := true
+# Otherwise each process that a test or a benchmark starts would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-floors bench postgres test-programs
+.PHONY: demo ui test test-slow test-floors bench postgres test-programs
 .NOTPARALLEL:
 
 demo: postgres
@@ -22,7 +24,11 @@ test: .venv/.installed-dev postgres
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
+
+# The browser, Celery, dg, and the chaos test with a standby.
+test-slow: .venv/.installed-dev postgres
+	$(BIN)/pytest -n 2 -m slow
 
 # The command line's tests, with the lowest version of each dependency that pyproject.toml allows.
 FLOORS ?= .venv/floors

@@ -44,7 +44,7 @@ def assert_nothing_lost(site, committed, schema):
         assert all(key in online for key, row in rows.items() if ",pending," in row)
 
 
-@pytest.mark.parametrize("reading_on", ["primary", "standby"])
+@pytest.mark.parametrize("reading_on", ["primary", pytest.param("standby", marks=pytest.mark.slow)])
 def test_every_committed_row_is_online_or_restorable(reading_on, request, s3, bucket):
     replication = request.getfixturevalue("replication") if reading_on == "standby" else None
     site = request.getfixturevalue("standby_site" if replication else "site")

@@ -32,6 +32,7 @@ def launch(page, days, button):
     expect(dialog).to_be_hidden()
 
 
+@pytest.mark.slow
 def test_a_partition_and_a_backfill_are_launched_and_a_failed_check_shows_on_its_day(
     site, postgres, page
 ):

@@ -23,6 +23,7 @@ broker_transport_options = {{"visibility_timeout": 1}}
 """
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_the_middle_of_a_purge_leaves_the_result_whole(site, postgres, tmp_path):
     site.configure(limits={"rows_per_second": 100}).install_log(rows=300)
     site.sql("update log set state = 'pending' where id = 150")
@@ -80,7 +81,8 @@ def test_a_worker_killed_in_the_middle_of_a_purge_leaves_the_result_whole(site, 
 
         assert purgers()[-1] != victim
         assert Graph(site, instance).facts("log/purge")["dagster/partition_row_count"] == 299
-        assert Graph(site, instance).checks() == ["SUCCEEDED"] * 3
+        # The killed worker's archive step can be delivered again too, and still be running.
+        until(lambda: Graph(site, instance).checks() == ["SUCCEEDED"] * 3)
     assert (site.ids(), len(site.files())) == ([150], 1)
     assert sorted(record["id"] for record in site.records()) == list(range(1, 301))
     assert site.value("select count(*) from tb_log_archive_event") == 1

@@ -69,6 +69,7 @@ def dg(tmp_path, defs):
     return dg
 
 
+@pytest.mark.slow
 def test_dg_lists_scaffolds_and_checks_it(dg, defs):
     assert COMPONENT in json.dumps(json.loads(dg("list", "components", "--json")))
     dg("scaffold", "defs", COMPONENT, "retention")
@@ -79,6 +80,7 @@ def test_dg_lists_scaffolds_and_checks_it(dg, defs):
     assert "line 1: timezon: unknown key" in dg("check", "defs", status=1)
 
 
+@pytest.mark.slow
 def test_dg_accepts_the_documented_component_and_a_configuration_in_place(dg, defs):
     settings = (ROOT / "retention.yaml").read_text() + "limits: {lock_timeout: 3s}\n"
     in_place = {"type": COMPONENT, "attributes": {"config": yaml.safe_load(settings)}}

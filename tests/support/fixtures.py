@@ -1,6 +1,8 @@
 """The pytest plugin: an environment that leads only to throwaway servers, and those servers."""
 
+import gc
 import os
+import signal
 import uuid
 from contextlib import contextmanager
 
@@ -13,6 +15,9 @@ from tests.support import servers
 
 
 def pytest_configure():
+    gc.set_threshold(100_000)  # or the collector keeps walking all that Dagster has imported
+    # A shell's `&` ignores SIGINT, and a Dagster run would copy that to SIGTERM, for children too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in list(os.environ):
         if name.startswith(("AWS_", "PG")) or name in ("DAGSTER_HOME", "RETENTION_CONFIG"):
             del os.environ[name]
