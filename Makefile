@@ -37,7 +37,8 @@ test-floors: .venv/.installed-dev postgres
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct -r pyproject.toml \
 		--reinstall-package retention-assets .
 	$(BIN)/uv pip install --quiet --python $(FLOORS) --constraint constraints.txt pytest
-	$(FLOORS)/bin/pytest tests/cli tests/production tests/restore/test_commands.py
+	$(FLOORS)/bin/pytest tests/cli tests/production tests/restore/test_commands.py \
+		tests/query/test_query.py
 
 bench: .venv/.installed-dev postgres
 	$(BIN)/python -m benchmarks
