@@ -46,8 +46,9 @@ def query(
     with TemporaryDirectory(prefix="retention-query-") as folder:
         # Nothing is printed before the last block has been verified.
         table, file = "", output or Path(folder, "answer.csv")
+        on_a_terminal = sys.stdout.isatty()  # now, before the progress display replaces it
         with _progress() as question.progress:
-            if sys.stdout.isatty() and not output:
+            if on_a_terminal and not output:
                 table = question.ask(_as_table)
             else:
                 rows = question.write(file)
