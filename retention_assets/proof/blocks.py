@@ -76,6 +76,10 @@ class BlockProof:
     proven_by: Literal["versions", "content"]
     difference: Difference | None = None
 
+    def rows(self, source: Source) -> ProvenRows:
+        """All the span's final records. For a block with no `difference`."""
+        return ProvenRows(self.block.span.condition(source), self.versions, self.block.unpurged)
+
 
 class LinesChanged(Mismatch):
     """Archived records were edited or deleted after the gate. Their batch was rolled back."""

@@ -153,7 +153,7 @@ def _delete(
                 "Run `retention doctor`, and then run again."
             )
         checkpoints = [
-            _checkpoint(verified, share, worker)
+            checkpoint_of(verified, share, worker)
             for verified, share in zip(days, shares, strict=True)
             if any(rows.lines for rows in share)
         ]
@@ -162,23 +162,25 @@ def _delete(
             transaction.raw(*checkpoints)
 
 
-def _checkpoint(verified: Verified, proven: list[ProvenRows], worker: int) -> Composable:
+def checkpoint_of(
+    verified: Verified, proven: list[ProvenRows], worker: int, freed_bytes: int = 0
+) -> Composable:
+    """The ledger's note of these rows. It belongs in the transaction that removes them."""
     day, key = verified.day, verified.entry.manifest_key or ""
     counts = {
         table.label: sum(rows.versions.final_counts[table.position] for rows in proven)
         for table in day.source.tables
     }
     lines = LineSet.union(rows.lines for rows in proven)
-    return checkpoint(day.ledger, day.date, key, worker, lines, counts)
+    return checkpoint(day.ledger, day.date, key, worker, lines, counts, freed_bytes)
 
 
 def _proven_rows(
     day: LeasedDay, transaction: Transaction, proof: BlockProof, line_by_line: bool
 ) -> ProvenRows:
-    block = proof.block
     if not (line_by_line or proof.difference):
-        return ProvenRows(block.span.condition(day.source), proof.versions, block.unpurged)
-    return prove_found(day, transaction, find_lines(day, transaction, block))
+        return proof.rows(day.source)
+    return prove_found(day, transaction, find_lines(day, transaction, proof.block))
 
 
 def _statement(rows: RowReader, source: Source, condition: Composable) -> Composable:

@@ -20,10 +20,8 @@ from functools import partial
 from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.errors import DatabaseError, LockedOut
-from retention_assets.format.lines import LineSet
 from retention_assets.ledger import holds
 from retention_assets.ledger.lease import require_lease
-from retention_assets.ledger.purges import checkpoint
 from retention_assets.parallel import in_order
 from retention_assets.postgres.catalog.leaves import Leaf, read_leaves
 from retention_assets.postgres.compose import compose, joined
@@ -33,7 +31,7 @@ from retention_assets.postgres.records.rows import links, with_queries
 from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, reading
 from retention_assets.postgres.source import Source
 from retention_assets.proof.blocks import BlockProof
-from retention_assets.proof.delete import guard, require_guard
+from retention_assets.proof.delete import checkpoint_of, guard, require_guard
 from retention_assets.proof.gate import Verified
 
 _LONGEST_WAIT = 1.0
@@ -169,15 +167,8 @@ class _Truncation:
                 raise NotTruncated("its pending rows would not come back with the same values")
         freed = max(0, size - self._bytes(transaction))
 
-        counts = {
-            table.label: sum(
-                proof.versions.final_counts[table.position] for proof in self.verified.blocks
-            )
-            for table in day.source.tables
-        }
-        lines_purged = LineSet.union(proof.block.unpurged for proof in self.verified.blocks)
-        key = self.verified.entry.manifest_key or ""
-        transaction.raw(checkpoint(day.ledger, day.date, key, 0, lines_purged, counts, freed))
+        proven = [proof.rows(day.source) for proof in self.verified.blocks]
+        transaction.raw(checkpoint_of(self.verified, proven, 0, freed))
         return freed
 
     def _give_way(self, transaction: Transaction) -> None:
