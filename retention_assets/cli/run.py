@@ -1,5 +1,6 @@
-"""`retention run`, `archive` and `purge`: the catch-up job of the asset graph, in this process."""
+"""`retention run`, `archive` and `purge`: the work of the catch-up job, in this process."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,20 +25,20 @@ DryRun = Annotated[
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print each step of each day.")]
 
 
-def _run(config: "Config", request: "Request", report: "Report") -> None:
-    from retention_assets.graph.in_process import run_in_process
-
-    run_in_process(config, request, on_outcome=report.outcome, progress=report.progress)
-
-
-def _rehearse(config: "Config", request: "Request", report: "Report") -> None:
-    """Outside Dagster, which would record the run."""
-    from retention_assets.run.dry_run import dry_run
+def _run(config: "Config", request: "Request", report: "Report", *, dry_run: bool) -> None:
+    """Dagster is slow to start, so it takes part only if it has somewhere to record the run."""
+    from retention_assets.run import catch_up
+    from retention_assets.run.dry_run import dry_run as rehearse
     from retention_assets.run.services import Services
 
-    with Services(config) as services:
-        for forecast in dry_run(services, request):
-            report.outcome(forecast)
+    if (home := os.environ.get("DAGSTER_HOME")) and not dry_run:
+        from retention_assets.graph.in_process import run_in_process
+
+        run_in_process(home, config, request, on_outcome=report.outcome, progress=report.progress)
+        return
+    with Services(config, progress=report.progress) as services:
+        for outcome in (rehearse if dry_run else catch_up.run)(services, request):
+            report.outcome(outcome)
 
 
 def _command(name: str, summary: str) -> Callable[..., None]:
@@ -64,7 +65,7 @@ def _command(name: str, summary: str) -> Callable[..., None]:
             reverify=bool(first or last),
         )
         with Report(Summary(settings, dry_run=dry_run), verbose=verbose) as report:
-            (_rehearse if dry_run else _run)(settings, request, report)
+            _run(settings, request, report, dry_run=dry_run)
         raise typer.Exit(report.exit_status)
 
     catch_up.__name__, catch_up.__doc__ = name, summary  # where Typer looks for them

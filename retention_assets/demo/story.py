@@ -23,10 +23,9 @@ from retention_assets.demo import data
 from retention_assets.demo.postgres import ThrowawayPostgres, throwaway_postgres
 from retention_assets.demo.processes import scratch_directory
 from retention_assets.errors import RetentionError
-from retention_assets.graph.in_process import run_in_process
 from retention_assets.history.query import query
 from retention_assets.online import AttemptLog
-from retention_assets.run.catch_up import Request
+from retention_assets.run.catch_up import Request, run
 from retention_assets.run.outcomes import Archived, Failed, NotPurged, Outcome, Purged
 from retention_assets.run.restore import restore
 from retention_assets.run.services import Services
@@ -208,12 +207,8 @@ class _Story:
         )
 
     def _run(self, *, archive: bool = True, purge: bool = True) -> list[Outcome]:
-        outcomes: list[Outcome] = []
-        request = Request(archive=archive, purge=purge)
-        run_in_process(
-            self._demo.config, request, on_outcome=outcomes.append, progress=lambda *_: None
-        )
-        return outcomes
+        with Services(self._demo.config) as services:
+            return list(run(services, Request(archive=archive, purge=purge)))
 
     def _megabytes(self) -> float:
         return float(self._demo.connection.execute(_SIZE).fetchall()[0][0]) / 1e6

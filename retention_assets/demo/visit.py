@@ -1,6 +1,5 @@
 """`retention demo --ui`: an installation that has run for a while, for a visitor to look round."""
 
-import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,9 +29,8 @@ def visited_installation() -> Iterator[tuple[Installation, DagsterUi]]:
     ):
         with Services(demo.config) as services:
             add_hold(services, "audit", demo.days[_HELD], demo.days[_HELD], "legal case 2291")
-        os.environ["DAGSTER_HOME"] = str(ui.home)
-        _run(demo, Request(last=_last_archived(demo), purge=False))
-        _run(demo, Request(last=demo.days[-1 - _MISSED_NIGHTS - _KEEP_DAYS]))
+        _run(demo, ui, Request(last=_last_archived(demo), purge=False))
+        _run(demo, ui, Request(last=demo.days[-1 - _MISSED_NIGHTS - _KEEP_DAYS]))
         # A Dagster run leaves SIGTERM set as SIGINT is, which a script's `&` has set to ignore.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         yield demo, ui
@@ -58,9 +56,11 @@ def _last_archived(demo: Installation) -> date:
     return demo.days[-1 - _MISSED_NIGHTS]
 
 
-def _run(demo: Installation, request: Request) -> None:
+def _run(demo: Installation, ui: DagsterUi, request: Request) -> None:
     def require_success(outcome: Outcome) -> None:
         if isinstance(outcome, Failed):
             raise outcome.error
 
-    run_in_process(demo.config, request, on_outcome=require_success, progress=lambda *_: None)
+    run_in_process(
+        str(ui.home), demo.config, request, on_outcome=require_success, progress=lambda *_: None
+    )

@@ -44,13 +44,9 @@ def catch_up_op(
     *,
     description: str | None = None,
     pool: str | None = None,
-    refreshes: Callable[[], bool] = lambda: True,
     watch: Callable[[Iterable[Outcome]], Iterable[Outcome]] = iter,
 ) -> OpDefinition:
-    """The outcomes pass through `watch` on their way to being recorded.
-
-    Partitions that the run has not worked on are brought up to date only if `refreshes()`.
-    """
+    """The outcomes pass through `watch` on their way to being recorded."""
 
     @op(
         name=names.catch_up,
@@ -73,9 +69,8 @@ def catch_up_op(
                 if not waits or which in worked_on:
                     worked_on.add(which)
                     yield from recorder.record(outcome)
-            if refreshes():
-                for source in services.config.chosen_sources(config.sources):
-                    yield from refresh(recorder, source)
+            for source in services.config.chosen_sources(config.sources):
+                yield from refresh(recorder, source)
             context.log.info(str(summary))
         yield Output(None)
 

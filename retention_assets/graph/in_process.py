@@ -24,14 +24,19 @@ from retention_assets.graph.names import Names
 from retention_assets.graph.steps import Engine, job_of
 from retention_assets.proof.day import Progress
 from retention_assets.run.catch_up import Request
-from retention_assets.run.outcomes import Failed, Outcome
+from retention_assets.run.outcomes import Outcome
 from retention_assets.run.services import Services
 
 _WITHOUT = "Unset DAGSTER_HOME to run without recording."
 
 
 def run_in_process(
-    config: Config, request: Request, *, on_outcome: Callable[[Outcome], None], progress: Progress
+    home: str,
+    config: Config,
+    request: Request,
+    *,
+    on_outcome: Callable[[Outcome], None],
+    progress: Progress,
 ) -> None:
     """A `Failed` goes to `on_outcome` like any outcome. What stops the whole run is raised."""
     names = Names.of(os.environ.get("RETENTION_KEY_PREFIX", ""))
@@ -39,16 +44,14 @@ def run_in_process(
     def watch(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
         for outcome in outcomes:
             on_outcome(outcome)
-            # An ephemeral instance ends with this process, so nobody could read its events.
-            if instance.is_persistent or isinstance(outcome, Failed):
-                yield outcome
+            yield outcome
 
     # No pool: a killed command would hold it until run monitoring ended its run.
-    step = catch_up_op(names, watch=watch, refreshes=lambda: instance.is_persistent)
+    step = catch_up_op(names, watch=watch)
     catch_up = job_of(step, logger_defs={"console": LoggerDefinition(lambda _: _silent())})
     engine = Engine(lambda: Services(config, progress=progress))
     try:
-        with _instance() as instance, engine:
+        with _instance(home) as instance, engine:
             catch_up.execute_in_process(
                 RunConfig({names.catch_up: CatchUp.of(request)}, loggers={"console": {}}),
                 instance,
@@ -67,12 +70,7 @@ def _silent() -> logging.Logger:
 
 
 @contextmanager
-def _instance() -> Iterator[DagsterInstance]:
-    home = os.environ.get("DAGSTER_HOME")
-    if not home:
-        with DagsterInstance.ephemeral() as instance:
-            yield instance
-        return
+def _instance(home: str) -> Iterator[DagsterInstance]:
     folder = Path(home).expanduser().absolute()
     if not folder.is_dir():
         raise ConfigError(f"DAGSTER_HOME names {folder}, which is no directory. {_WITHOUT}")

@@ -13,11 +13,22 @@ def test_version_needs_no_configuration(tmp_path):
     assert printed == f"retention-assets {version('retention-assets')}\n"
 
 
+def imported_by(*command):
+    command = [sys.executable, "-X", "importtime", *command]
+    listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    return {line.rpartition("|")[2].strip() for line in listing.splitlines()}
+
+
+def test_a_run_that_is_not_recorded_imports_no_dagster(site):
+    imported = imported_by(*site.install_log().command("run"))
+    assert site.ids() == []
+    assert "psycopg" in imported
+    assert not imported & {"dagster", "boto3", "pandas", "duckdb"}
+
+
 @pytest.mark.parametrize("option", ["--help", "--version"])
 def test_help_and_version_import_nothing_slow(option):
-    command = [sys.executable, "-X", "importtime", RETENTION, option]
-    listing = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    imported = {line.rpartition("|")[2].strip() for line in listing.splitlines()}
+    imported = imported_by(RETENTION, option)
     assert "typer" in imported
     assert not imported & {"dagster", "boto3", "pandas", "psycopg", "pydantic", "duckdb"}
 
