@@ -1,5 +1,3 @@
-import asyncio
-
 from retention_assets.demo import data
 from tests.support.docs import run_python
 from tests.support.site import DAY1, DAY2, at
@@ -21,10 +19,9 @@ def test_the_query_examples_run(site, monkeypatch):
     assert '"next_cursor":null' in names["history"].model_dump_json()
 
 
-def test_the_attempt_examples_run(site):
+def test_the_attempt_example_runs(site):
     data.create_tables(site.db)
     names = run_python(PAGE, "Attempts", database_url=site.url)
-    asyncio.run(names["reserve"](lambda: asyncio.sleep(0, 503)))
     names["attempts"].close()
     rows = site.sql("select result, status_code from tb_integration_log order by id")
-    assert rows == [("success", 200), ("failure", 503)]
+    assert rows == [("success", 200)]

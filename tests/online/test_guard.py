@@ -118,7 +118,9 @@ def test_the_unsafe_places_do_give_partial_answers(site):
     site.install_example(rows=3)
     assert race(site, statements("After the query")[::-1], 1) == [4, 5, 6]
     site.run("integration", last=DAY2)
-    assert site.sql(*statements("Where it is not safe")) == []
+    in_where = f"""select id from {TABLE} where created_at < %s
+                   and retention_assert_online('integration', created_at, null)"""
+    assert site.sql(in_where, at(DAY3, 0)) == []
     site.sql("create table parted (at timestamptz) partition by range (at)")
     assert (
         site.sql("select 1 from parted where retention_assert_online('integration', null, null)")
