@@ -51,9 +51,8 @@ def record_revision(
         )
 
 
-def adopt_newest(day: LeasedDay) -> Entry:
+def adopt_newest(day: LeasedDay, entry: Entry) -> Entry:
     """Brings the ledger up to the store, after a crash or when it has lost this day."""
-    entry = day.entry()
     key = unknown_revision(day, entry)
     if key is None:
         return entry

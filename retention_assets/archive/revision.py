@@ -41,8 +41,8 @@ class Archival:
     """The gate's evidence, if the revision was there already. None if it has just been written."""
 
 
-def archive_day(day: LeasedDay) -> Archival:
-    entry = adopt_newest(day)
+def archive_day(day: LeasedDay, entry: Entry) -> Archival:
+    entry = adopt_newest(day, entry)
     try:
         if entry.revision and (verified := _reusable(day, entry)):
             return Archival(verified.revision, verified)

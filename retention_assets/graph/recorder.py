@@ -136,8 +136,7 @@ class Recorder:
             yield self._evaluation(source, day, check.name, check.passed, check.subject, facts)
 
     def _archived(self, archived: Archived) -> Iterator[Event]:
-        source, day = archived.source, archived.day
-        entry = self._entry(source, day)
+        source, day, entry = archived.source, archived.day, archived.entry
         facts = self._retrying(metadata.of_archive, self.services, self.names, entry, archived)
         yield self._materialized_archive(entry, facts)
         yield self._vanished(source, day, archived.vanished)
@@ -174,8 +173,7 @@ class Recorder:
         rows = [f"{count(n, 'row')} of {table}" for table, n in purged.deleted.items()]
         said = f"deleted {', '.join(rows)}" if rows else "nothing was left to delete"
         self.log.info(f"{purged.source} {purged.day} is purged: {said}.")
-        entry = self._entry(purged.source, purged.day)
-        yield from self.is_purged(entry, **metadata.of_purge(purged))
+        yield from self.is_purged(purged.entry, **metadata.of_purge(purged))
 
     def _not_purged(self, source: str, day: date, reason: str, why: str, records: int) -> Event:
         return AssetObservation(

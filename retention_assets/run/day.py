@@ -117,7 +117,10 @@ class _Sequence:
             if steps.archive and not self._archived:
                 archived, verified = self._archive(day)
                 yield archived
-            if (entry := day.entry()).edits_to_report:
+                entry = archived.entry
+            else:
+                entry = day.entry()
+            if entry.edits_to_report:
                 raise _Edited(day, entry)
             if not (steps.gate or steps.purge):
                 return
@@ -137,23 +140,24 @@ class _Sequence:
 
     def _archive(self, day: LeasedDay) -> tuple[Archived, Verified | None]:
         began, before = time.monotonic(), day.entry()
-        archival = archive_day(day)
+        archival = archive_day(day, before)
         entry, reused = day.entry(), archival.reused is not None
+        unchanged = reused and entry == before
         if entry.failed_step in ("archive", "gate"):
             day.lease.write(day.ledger.recovered(day.date))
+            entry = day.entry()
         self._archived, self._written = True, None if reused else archival.revision
         archived = Archived(
             self._source,
             self._day,
+            entry=entry,
             manifest=archival.revision.manifest,
             manifest_key=archival.revision.key.manifest,
             reused=reused,
             day_count=entry.day_count,
             vanished=entry.vanished_count - before.vanished_count,
             edited=entry.edits_to_report,
-            journal_head=day.journal.head
-            if reused and entry == before
-            else day.journal.step_done(),
+            journal_head=day.journal.head if unchanged else day.journal.step_done(),
             seconds=time.monotonic() - began,
         )
         return archived, archival.reused

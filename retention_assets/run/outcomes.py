@@ -23,6 +23,8 @@ Reason = Literal["off", "young", "held", "blocked", "paused", "month", "expired"
 class Archived:
     source: str
     day: date
+    entry: Entry
+    """As the step has left it."""
     manifest: Manifest
     manifest_key: str
     reused: bool
@@ -54,6 +56,8 @@ class Gated:
 class Purged:
     source: str
     day: date
+    entry: Entry
+    """As the step has left it."""
     revision: int
     deleted: dict[str, int]
     """Rows per table, since the day's last completed purge. Empty if there was nothing to do."""
@@ -77,6 +81,7 @@ class Purged:
         return cls(
             entry.source,
             entry.archive_date,
+            entry,
             entry.revision,
             removed.rows,
             records=entry.purged_count,

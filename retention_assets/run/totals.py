@@ -23,7 +23,9 @@ class RowTotals:
 
 def row_totals(services: Services, entry: Entry) -> RowTotals | None:
     """None if rows were restored and archived again: the ledger counts those only as records."""
-    checkpoints = services.ledger(entry.source).read(_PURGED, day=entry.archive_date)
+    untouched = entry.revision == 1 and not entry.purged_count
+    ledger = services.ledger(entry.source)
+    checkpoints = [] if untouched else ledger.read(_PURGED, day=entry.archive_date)
     if sum(each.deleted[0] for each in checkpoints) != entry.purged_count:
         return None
     by_table: Counter[str] = Counter()

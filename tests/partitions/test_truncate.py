@@ -304,7 +304,7 @@ def test_a_child_that_gains_a_pending_parent_cannot_stand_in_for_a_new_row(daily
     twin = """delete from item where id = 5; update log set id = 7 where id = 5;
               insert into item select 999, 999, min(at) from log"""
     with daily.services() as services, services.lease("log", DAY1) as day:
-        archive_day(day)
+        archive_day(day, day.entry())
         verified = gate(day)
         daily.sql(twin)
         oids = {oid for proof in verified.blocks for oid in proof.versions.final_by_partition}
