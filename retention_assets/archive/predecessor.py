@@ -15,7 +15,7 @@ from retention_assets.format.history import Past, Succession, pasts_of, succeed
 from retention_assets.format.keys import stamp_of
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Earlier, Revision
-from retention_assets.format.records import fields_of
+from retention_assets.format.records import CommonColumns, fields_of
 from retention_assets.format.schema import Definition
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.purges import purged_lines
@@ -186,13 +186,7 @@ def _online_in_other_days(day: LeasedDay, gone: Excerpt) -> LineSet:
 
 def _without_effects_of_settings(found: Succession, old: Definition, new: Definition) -> Succession:
     """Rows that leave a day because retention.yaml now chooses others are nobody's tampering."""
-
-    def changed(*settings: str) -> bool:
-        return any(getattr(old, name) != getattr(new, name) for name in settings)
-
-    if changed("time_column", "time_zone", "time_unit"):
-        return replace(found, changes=())
-    if changed("where"):
-        edits = (c.model_copy(update={"vanished": NO_LINES}) for c in found.changes if c.edited)
-        return replace(found, changes=tuple(edits))
-    return found
+    if old.where == new.where and CommonColumns(old, new).same_days:
+        return found
+    edits = (c.model_copy(update={"vanished": NO_LINES}) for c in found.changes if c.edited)
+    return replace(found, changes=tuple(edits))

@@ -64,7 +64,9 @@ def succeed(
             found = compare(old.only(past.online), new)
             elsewhere = moved(old.only(found.gone)) if found.gone else NO_LINES
             final = LineSet(extent.final for extent in old.extents)
-            edited, gone = found.edited | (elsewhere & final), found.gone - elsewhere
+            edited, gone = found.edited, found.gone - elsewhere
+            if CommonColumns(old.definition, new.definition).same_days:
+                edited |= elsewhere & final
             retimed = _with_another_time(old, gone, new.only(found.added))
             edited, gone = edited | (retimed & final), gone - (retimed - final)
             if edited or gone:

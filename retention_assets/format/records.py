@@ -4,18 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from retention_assets.format.alterations import Reader, column_pairs, reader_for, table_pairs
 from retention_assets.format.schema import EXACT_FIELD, Column, Definition
 
 _parse = json.JSONDecoder(parse_float=str, parse_int=str).decode
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
 _DEEPEST = 200
-_TEXT_OR_NUMBER = re.compile(
-    r"(text|character|character varying|smallint|integer|bigint|numeric)(\(.*\))?"
-)
 
 
 def fields_of(line: bytes) -> dict[str, Any]:
@@ -47,32 +43,49 @@ def _shallow(text: str) -> Iterator[str]:
 class CommonColumns:
     """Reads the lines of two revisions by the columns and children that both have.
 
-    So a migration that adds or drops a column edits no record. A column that changed its type is
-    compared if both types are text or numbers, since other values are then written another way.
+    So a migration edits no record, and hides no edit. Columns and children go by their old names.
     """
 
     def __init__(self, old: Definition, new: Definition) -> None:
         same_money = old.money == new.money
+        same_clock = (old.time_zone, old.time_unit) == (new.time_zone, new.time_unit)
         self.same_layout = same_money and _layout(old) == _layout(new)
-        self._columns: dict[str, dict[str, bool]] = {}
+        self._columns: dict[str, dict[str, Reader | None]] = {}
         self._children: dict[str | None, list[tuple[str, str]]] = {}
-        newer = {table.path: {c.name: c for c in table.columns} for table in new.tables}
-        for table in old.tables:
-            if (now := newer.get(table.path)) is not None:
-                self._columns[table.path] = {
-                    column.name: column.type != now[column.name].type
-                    for column in table.columns
-                    if column.name in now and _comparable(column, now[column.name], same_money)
-                }
-                self._children.setdefault(table.parent_path, []).append((table.field, table.path))
-        both = newer[""].keys() & {column.name for column in old.tables[0].columns}
-        keys = (new.tables[0].key, old.tables[0].key, (new.time_column,))
-        self.key = next((key for key in keys if key and both >= set(key)), ())
+        self._new_names: dict[tuple[str | None, str], str] = {}
+        self.old_names: dict[str, str] = {}
+        """Of the columns of the source's own table, by their new names."""
+        for table, now in table_pairs(old, new):
+            self._children.setdefault(table.parent_path, []).append((table.field, table.path))
+            self._new_names[table.parent_path, table.field] = now.field
+            readers = self._columns[table.path] = {}
+            for was, column in column_pairs(table, now):
+                self._new_names[table.path, was.name] = column.name
+                if not table.path:
+                    self.old_names[column.name] = was.name
+                retyped, is_time = was.type != column.type, was.name == old.time_column
+                if retyped and is_time and not (table.path or same_clock):
+                    continue  # only the settings say what instant each one means
+                if _comparable(was, column, same_money):
+                    readers[was.name] = reader_for(was.type, column.type) if retyped else None
+        self.same_days = same_clock and self.old_names.get(new.time_column) == old.time_column
+        """Whether a row's day is decided as before."""
+        new_key, time = (
+            tuple(self.old_names.get(name, "") for name in key)
+            for key in (new.tables[0].key, [new.time_column])
+        )
+        both = set(self.old_names.values())
+        self.key = next((k for k in (new_key, old.tables[0].key, time) if k and both >= set(k)), ())
         """The columns that tell which record a line is. In a table with no key, the time."""
 
+    def name_in(self, row: dict[str, Any], path: str, name: str) -> str:
+        """What a row of either revision calls this column or child."""
+        return name if name in row else self._new_names[path, name]
+
     def key_of(self, line: bytes) -> str:
-        fields = fields_of(line)
-        return json.dumps([fields[name] for name in self.key])
+        fields, readers = fields_of(line), self._columns[""]
+        values = ((fields[self.name_in(fields, "", name)], readers.get(name)) for name in self.key)
+        return repr([read(value) if read else value for value, read in values])
 
     def content_of(self, line: bytes) -> bytes:
         """Equal for two lines if, and only if, their records agree in the common columns."""
@@ -80,18 +93,18 @@ class CommonColumns:
 
     def content(self, row: dict[str, Any], path: str) -> str:
         children = [
-            sorted(self.content(child, below) for child in row[field])
+            sorted(self.content(child, below) for child in row[self.name_in(row, path, field)])
             for field, below in self.children(path)
         ]
         return repr([list(self.values(row, path).values()), children])
 
     def values(self, row: dict[str, Any], path: str) -> dict[str, object]:
         """The row's own common columns, in a form that compares."""
-        exact = row.get(EXACT_FIELD, {})
-        return {
-            name: _as_number_or_text(row[name]) if retyped else (row[name], exact.get(name))
-            for name, retyped in self._columns[path].items()
-        }
+        exact, values = row.get(EXACT_FIELD, {}), {}
+        for name, read in self._columns[path].items():
+            own = self.name_in(row, path, name)
+            values[name] = read(row[own]) if read else (row[own], exact.get(own))
+        return values
 
     def children(self, path: str) -> list[tuple[str, str]]:
         """The field and the path of each child that both have."""
@@ -110,14 +123,8 @@ def _written_as(column: Column) -> tuple[str, str, bool]:
 
 
 def _comparable(old: Column, new: Column, same_money: bool) -> bool:
-    if all(_TEXT_OR_NUMBER.fullmatch(column.type) for column in (old, new)):
+    """False where it is we who write the values in another way: xml in format 1, and money."""
+    if old.type != new.type:
         return True
     may_hold_money = "money" in old.type or "." in old.type  # a user's type has its schema
     return _written_as(old) == _written_as(new) and (same_money or not may_hold_money)
-
-
-def _as_number_or_text(value: str | None) -> object:
-    with suppress(InvalidOperation, TypeError, ValueError, OverflowError):
-        if len(value or "") < 200 and abs((number := Decimal(value or "")).adjusted()) < 200:
-            return number.as_integer_ratio()
-    return value and value.rstrip(" ")

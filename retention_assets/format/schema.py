@@ -23,6 +23,15 @@ class Column(Frozen):
     generated: bool
     verbatim_xml: bool = False
     """It holds xml, written as stored. Format 1 dropped declarations and leading line breaks."""
+    number: int | None = None
+    """Its attnum, which a rename keeps. Format 1 has none."""
+
+    # The number changes no line, and a dump and reload can change it. So it does not count here.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Column) and vars(self) == vars(other) | {"number": self.number}
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 class TableSchema(Frozen):

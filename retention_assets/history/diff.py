@@ -137,13 +137,15 @@ class _Rows:
         before, after = (self.columns.values(row.fields, path) for row in (old, new))
         columns = {}
         for name in (name for name in before if repr(before[name]) != repr(after[name])):
-            alike = old.texts[name] == new.texts[name]  # such as SQL's NULL and JSON's null
-            columns[name] = (
-                (old.exact(name), new.exact(name)) if alike else (old.texts[name], new.texts[name])
+            now = self.columns.name_in(new.texts, path, name)
+            alike = old.texts[name] == new.texts[now]  # such as SQL's NULL and JSON's null
+            columns[now] = (
+                (old.exact(name), new.exact(now)) if alike else (old.texts[name], new.texts[now])
             )
         found = [RowChange(self._tables[path].label, self._key(old, path), "edited", columns)]
         for name, below in self.columns.children(path):
-            olds, news = ([_Row(text) for text in parts(row.texts[name])] for row in (old, new))
+            arrays = (row.texts[self.columns.name_in(row.texts, path, name)] for row in (old, new))
+            olds, news = ([_Row(text) for text in parts(array)] for array in arrays)
             found += self._children(olds, news, below)
         return found
 
@@ -168,5 +170,8 @@ class _Rows:
         yield from (self.whole(row, path, "added") for row in added.values())
 
     def _key(self, row: _Row, path: str) -> dict[str, str]:
-        key = self._tables[path].key
-        return {name: row.texts[name] for name in key} if row.texts.keys() >= set(key) else {}
+        try:
+            names = {n: self.columns.name_in(row.texts, path, n) for n in self._tables[path].key}
+        except KeyError:  # a key column was dropped
+            return {}
+        return {name: row.texts[own] for name, own in names.items()}

@@ -170,4 +170,5 @@ def _column(column: Attribute, types: Types, money: Money | None) -> Column:
         not_null=column.not_null,
         generated=column.generated,
         verbatim_xml=shape.holds("xml"),
+        number=column.number,
     )

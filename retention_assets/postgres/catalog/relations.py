@@ -67,7 +67,7 @@ _MANAGED = {
 
 _COLUMNS = """
 select attname as name, atttypid as type_oid, format_type(atttypid, atttypmod) as type,
-       attcollation as collation,
+       attnum as number, attcollation as collation,
        (select not collisdeterministic from pg_collation where oid = attcollation)
            as nondeterministic,
        attgenerated <> '' as generated, attnotnull and not exists (
@@ -124,6 +124,7 @@ class Attribute:
     name: str
     type: str
     type_oid: int
+    number: int
     collation: int
     nondeterministic: bool | None
     """Whether its collation, if it has one, lets different strings be equal."""

@@ -1,0 +1,104 @@
+"""A migration that renames or retypes a column is no edit, and hides none."""
+
+import subprocess
+
+import pytest
+
+from tests.engine.test_edits import EDIT, edits
+from tests.restore.test_diff import changes
+from tests.support.site import DAY1, at
+
+
+def found(site):
+    """Archives the day again, and gives the ids and columns of the edits that this reports."""
+    before, outcomes = len(changes(site)), site.archive(last=DAY1, reverify=True)
+    new = changes(site)[: -before or None]
+    assert edits(outcomes) == [f"{len(new)} edited record{'s' * (len(new) > 1)}"] * bool(new)
+    assert site.entry().vanished_count == 0
+    return [
+        (each["key"], each["columns"] + [name for c in each["children"] for name in c["columns"]])
+        for each in new
+    ]
+
+
+def test_an_edit_is_found_whatever_is_renamed_after_it(site):
+    site.install_log().sql("""
+        create table item (id serial primary key, log_id int8, sku text);
+        insert into item (log_id, sku) select id, 'sku' from log order by id""")
+    source, items = site.settings["sources"]["log"], {"table": "item", "join": {"log_id": "id"}}
+    site.install(log=source | {"children": {"items": items}}).archive(last=DAY1)
+
+    site.sql(f"{EDIT}; alter table log rename note to remark")
+    assert found(site) == [({"id": 15}, ["remark"])]
+
+    site.sql("""update item set sku = 'x' where id = 3;
+                alter table item rename sku to code; alter table item rename id to n""")
+    site.configure(sources={"log": source | {"children": {"parts": items}}})
+    assert found(site) == [({"id": 3}, ["code"])]
+
+    site.sql("""update log set remark = 'x' where id = 4; alter table log rename at to made;
+                alter table log rename id to n; alter table log drop remark, add other text;
+                update log set state = 'open' where n = 5""")
+    site.configure(sources={"log": source | {"time_column": "made"}})
+    assert found(site) == [({"id": 5}, ["state"])]
+
+
+@pytest.mark.parametrize("layout", ["reloaded", "partitioned"])
+def test_a_rename_is_followed_though_columns_have_other_numbers(site, postgres, layout):
+    site.sql("""create table log (id int, old int, at timestamptz, a text, b text,
+                                  primary key (id, at)) partition by range (at);
+                alter table log drop old;
+                create table leaf (b text, a text, at timestamptz not null, id int not null);
+                alter table log attach partition leaf default""")
+    site.sql("insert into log select n, %s, 'a', 'b' from generate_series(1, 3) n", at(DAY1))
+    site.install(log={"table": "log", "time_column": "at"}).archive(last=DAY1)
+    if layout == "reloaded":
+        command = [postgres.bin / "pg_dump", "--clean", "-t", "log", "-t", "leaf", site.url]
+        dump = subprocess.run(command, capture_output=True, check=True).stdout
+        subprocess.run([postgres.bin / "psql", site.url], input=dump, capture_output=True)
+        assert site.value("select relnatts from pg_class where relname = 'log'") == 4
+        assert (found(site), len(site.manifests())) == ([], 1)
+    site.sql("""update log set b = 'x' where id = 2;
+                alter table log rename a to c; alter table log rename b to d""")
+    assert [(key["id"], columns) for key, columns in found(site)] == [(2, ["d"])]
+
+
+UUID = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A1"
+CONVERSIONS = [
+    ("text", "jsonb", '{"b": 1e2,"a":[true, null]}', '{"b": 100, "a": [false, null]}'),
+    ("json", "jsonb", '{"b":1,"a":2, "a": "\\u00e9"}', '{"b": 1, "a": "e"}'),
+    ("jsonb", "text", "null", "0"),
+    ("text", "mood", "good", "bad"),
+    ("text", "uuid", f"{UUID}1", f"{UUID}2"),
+    ("inet", "text", "10.0.0.1", "10.0.0.2"),
+    ("int", "boolean", "1", "0"),
+    ("boolean", "text", "true", "false"),
+    ("real", "float8", "1.2345651", "1.2346"),
+    ("float8", "numeric", "0.30000000000000004", "0.31"),
+    ("money", "numeric", "1234.5", "1234.6"),
+    ("int[]", "int8[]", "{1,2}", "{2,1}"),
+    ("date", "timestamp", "2026-01-01", "2026-01-02"),
+    ("timestamp", "timestamptz", "2026-01-01 10:00", "2026-01-01 10:01"),
+    ("timestamptz", "text", "2026-01-01 10:00+00", "2026-01-01 11:00+00"),
+    ("interval", "text", "1 day", "2 days"),
+]
+
+
+def test_an_edit_is_found_whatever_type_its_column_gets_after_it(site):
+    site.install_log().sql("create type mood as enum ('good', 'bad'); set timezone = 'Asia/Tehran'")
+    for n, (old, _, value, _) in enumerate(CONVERSIONS, 1):
+        site.sql(f"alter table log add c{n} {old} default '{value}'")
+    site.archive(last=DAY1)
+    for n, (_, new, _, edited) in enumerate(CONVERSIONS, 1):
+        site.sql(f"""update log set c{n} = '{edited}' where id = {n};
+                     alter table log alter c{n} drop default,
+                                     alter c{n} type {new} using c{n}::{new}""")
+    site.sql("alter table log alter id drop identity; alter table log alter id type numeric(20, 2)")
+    assert found(site) == [({"id": n}, [f"c{n}"]) for n in range(1, len(CONVERSIONS) + 1)]
+
+
+def test_an_edit_is_found_though_the_time_becomes_an_epoch(site):
+    site.install_log().archive(last=DAY1)
+    site.sql(f"{EDIT}; alter table log alter at type int8 using extract(epoch from at)")
+    site.configure(sources={"log": site.settings["sources"]["log"] | {"time_unit": "s"}})
+    assert found(site) == [({"id": 15}, ["note"])]
