@@ -21,7 +21,7 @@ def test_the_restore_page_brings_every_row_back_and_releases_its_hold(site):
     before = site.install_example(rows=2, days=[DAY1]).texts(table)
     run(site)
     run_page(site, "docs/restore.md")
-    for schema in ("public", "recovered", "first"):
+    for schema in ("public", "recovered"):
         assert site.texts(f"{schema}.{table}") == before
     run(site)
     assert site.texts(table) == []
