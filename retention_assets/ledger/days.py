@@ -17,7 +17,7 @@ from retention_assets.days import ONE_DAY
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import FORMAT_VERSION, Revision, files_of
-from retention_assets.postgres.compose import compose, flattened, joined, literal
+from retention_assets.postgres.compose import compose, joined, literal
 from retention_assets.postgres.database import Database
 
 State = Literal["missing", "archived", "purging", "purged"]
@@ -143,9 +143,7 @@ class Entry:
 
 
 _COMPUTED = ("loss_acknowledged", "purged_count", "purged_of_revision", "freed_bytes", "hold")
-_COLUMNS = flattened(
-    joined(Identifier("r", f.name) for f in fields(Entry) if f.name not in _COMPUTED)
-)
+_COLUMNS = joined(Identifier("r", f.name) for f in fields(Entry) if f.name not in _COMPUTED)
 _NO_ERROR: dict[str, Any] = {"failed_step": None, "error": None}
 
 
@@ -169,17 +167,15 @@ class Ledger:
         self.database = database
         self.source = source
         self.config = config
+        own = {"source": literal(source), "instance": literal(config.instance_id)}
+        self._own = own | {
+            "ledger": Identifier(config.database.ledger_schema),
+            "mine": compose("source = {source} and instance_id = {instance}", **own),
+        }
 
     def sql(self, template: str, /, **parts: Any) -> Composable:
         """A statement in which `{ledger}` is our schema, and `{mine}` picks this source's rows."""
-        own = {"source": self.source, "instance": self.config.instance_id}
-        return compose(
-            template,
-            ledger=Identifier(self.config.database.ledger_schema),
-            mine=compose("source = {source} and instance_id = {instance}", **own),
-            **own,
-            **parts,
-        )
+        return compose(template, **self._own, **parts)
 
     def read(self, template: str, /, **parts: Any) -> list[Any]:
         return self.database.read(self.sql(template, **parts))

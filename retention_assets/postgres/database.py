@@ -4,16 +4,17 @@ No state outlives a transaction, so a pooler in transaction mode can stand in be
 """
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Literal, cast
 
 import psycopg
+from psycopg.adapt import Transformer
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 from psycopg.rows import namedtuple_row
-from psycopg.sql import SQL, Composable, Composed, Identifier
+from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.config import Limits
 from retention_assets.config.values import Secret
@@ -34,12 +35,14 @@ _BEGIN = {
 _HEARTBEAT = SQL("show transaction_isolation")
 
 
-def settings(**values: object) -> list[Composable]:
+def settings(**values: Hashable) -> list[Composable]:
     """SET takes no snapshot, so these may come before a lock or an imported snapshot."""
-    return [
-        compose("set local {name} = {value}", name=SQL(name), value=value)
-        for name, value in values.items()
-    ]
+    return [_setting(name, value) for name, value in values.items()]
+
+
+@lru_cache(typed=True)
+def _setting(name: str, value: Hashable) -> Composable:
+    return compose("set local {name} = {value}", name=SQL(name), value=value)
 
 
 def use_search_path(namespaces: Iterable[str]) -> Composable:
@@ -85,11 +88,11 @@ class Transaction:
         if self._unsent:
             self.raw()
 
-    def alone(self, statement: Composed) -> psycopg.Cursor[Any]:
+    def alone(self, statement: Composable) -> psycopg.Cursor[Any]:
         """For a user's SQL, which is refused if it holds a second statement."""
         self.flush()
         # Binary results use the extended protocol, which allows just one statement.
-        return self.connection.execute(statement, binary=True)
+        return self.connection.execute(statement.as_bytes(self.connection), binary=True)
 
     def raw(self, *statements: Composable) -> list[PGresult]:
         """The unconverted result of each statement, in one round trip."""
@@ -114,7 +117,8 @@ class Transaction:
         assert not self._ended, "this statement would run outside its transaction"
         earlier, self._unsent, self._ended = self._unsent, [], bool(self._closing)
         self.last_sent = statements
-        cursor = self.connection.execute(joined([*earlier, *statements, *self._closing], ";\n"))
+        message = joined([*earlier, *statements, *self._closing], ";\n")
+        cursor = self.connection.execute(message.as_bytes(Transformer(self.connection)))
         for _ in earlier:
             cursor.nextset()
         return cursor

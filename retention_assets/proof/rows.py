@@ -14,7 +14,7 @@ from psycopg.sql import SQL, Composable
 
 from retention_assets.format.manifest import sha256
 from retention_assets.format.schema import Definition
-from retention_assets.postgres.compose import compose, flattened, joined
+from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.records.lines import lines_of
@@ -120,7 +120,7 @@ class RowReader:
         else:  # sort the rows, whose large values are still in TOAST, and not their lines
             rows = compose("(select * from {r} r order by {o})", r=rows_of(source.root), o=order)
         lines = lines_of(source, source.root, ending="\n", rows=rows)
-        self._lines = flattened(compose(_LINES, order=order, **vars(lines)))
+        self._lines = compose(_LINES, order=order, **vars(lines))
         self.versions_sql = self._versions_sql(SQL("0"))
         """The digest of the rows in the WITH queries that `links` names. `parse` reads it."""
         # Everything besides the row versions that decides what the lines say.
@@ -234,9 +234,7 @@ class RowReader:
             )
             for table in self._source.tables
         )
-        return flattened(
-            compose("(select json_agg(v) from ({t}) v)", t=joined(tables, " union all"))
-        )
+        return compose("(select json_agg(v) from ({t}) v)", t=joined(tables, " union all"))
 
     def _column(self, name: str) -> Composable:
         return compose("r.{column}", column=alias(self._source.root, name))

@@ -161,7 +161,7 @@ class _Truncation:
         for leaf, columns, lines, before in copies:
             self._give_way(transaction)
             statement = compose(_COPY_IN, leaf=leaf.sql, columns=columns)
-            with transaction.connection.cursor().copy(statement) as copy:
+            with transaction.connection.cursor().copy(statement.as_string()) as copy:
                 copy.write(b"".join(lines))
             if sorted(_copy_out(transaction, leaf, SQL("*"), SQL("true"))) != sorted(before):
                 raise NotTruncated("its pending rows would not come back with the same values")
@@ -223,7 +223,7 @@ def _copy_out(
 ) -> list[bytes]:
     lines, size = [], 0
     statement = compose(_COPY_OUT, columns=columns, leaf=leaf.sql, which=which)
-    with transaction.connection.cursor().copy(statement) as copy:
+    with transaction.connection.cursor().copy(statement.as_string()) as copy:
         for line in copy:
             lines.append(bytes(line))
             size += len(line)

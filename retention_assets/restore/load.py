@@ -206,7 +206,7 @@ class Loader:
             transaction.flush()
             if staged:
                 stage = compose("insert into {staged} values ($1, $2)", staged=STAGED)
-                cursor.execute(stage, [len(parts), records])
+                cursor.execute(stage.as_string(), [len(parts), records])
             else:
                 arguments = [records]
             parts.append(part)

@@ -3,10 +3,13 @@
 import logging
 import re
 import threading
+import time
+from collections import deque
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
+from math import inf
 from typing import TYPE_CHECKING
 
 from botocore.exceptions import ClientError
@@ -23,6 +26,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _COLD_CLASSES = {"GLACIER", "DEEP_ARCHIVE"}
+_READS_REMEMBERED = 4
+_SECONDS_A_LISTING_SERVES = 0.4
+"""Many small days share one. A step that is tried again has paused for longer, and lists anew."""
 
 
 class S3Store(Store):
@@ -37,6 +43,9 @@ class S3Store(Store):
         self._options = _object_options(config)
         self._client = client
         self._lock = threading.Lock()
+        self._expirations: deque[tuple[str, str | None]] = deque(maxlen=_READS_REMEMBERED)
+        self._unfinished: list[tuple[str, str]] = []
+        self._listed_at = -inf
 
     @property
     def client(self) -> "S3Client":
@@ -53,11 +62,11 @@ class S3Store(Store):
         self.upload(key).send(chunks)
 
     def read(self, key: str) -> Generator[bytes, None, None]:
-        with (
-            translated("read", self._url(key)),
-            closing(self.client.get_object(Bucket=self.bucket, Key=key)["Body"]) as body,
-        ):
-            yield from body.iter_chunks(1 << 20)
+        with translated("read", self._url(key)):
+            reply = self.client.get_object(Bucket=self.bucket, Key=key)
+            with closing(reply["Body"]) as body:
+                yield from body.iter_chunks(1 << 20)
+        self._expirations.append((key, reply.get("Expiration")))
 
     def read_range(self, key: str, start: int, length: int) -> bytes:
         if not length:
@@ -80,14 +89,9 @@ class S3Store(Store):
                 return body.read(length)
 
     def expiry(self, key: str) -> str | None:
-        with translated("read", self._url(key)):
-            try:
-                header = self.client.head_object(Bucket=self.bucket, Key=key).get("Expiration")
-            except ClientError:
-                # A failed HEAD cannot tell a missing key from a missing bucket. A GET can.
-                reply = self.client.get_object(Bucket=self.bucket, Key=key)
-                reply["Body"].close()
-                header = reply.get("Expiration")
+        """A purge asks about the files that its gate has just read, and those replies have said."""
+        read = dict(self._expirations.copy())
+        header = read[key] if key in read else self._expiration(key)
         found = re.search(r'expiry-date="([^"]+)"', header or "")
         if not found:
             # Some stores answer "NotImplemented", whether they have a rule or not.
@@ -96,6 +100,16 @@ class S3Store(Store):
             return parsedate_to_datetime(found[1]).date().isoformat()
         except ValueError:
             return found[1]
+
+    def _expiration(self, key: str) -> str | None:
+        with translated("read", self._url(key)):
+            try:
+                return self.client.head_object(Bucket=self.bucket, Key=key).get("Expiration")
+            except ClientError:
+                # A failed HEAD cannot tell a missing key from a missing bucket. A GET can.
+                reply = self.client.get_object(Bucket=self.bucket, Key=key)
+                reply["Body"].close()
+                return reply.get("Expiration")
 
     def written_at(self, key: str) -> datetime:
         with translated("read", self._url(key)):
@@ -122,23 +136,28 @@ class S3Store(Store):
         return {item["Key"]: item["Size"] for item in items if not item["Key"].endswith("/")}
 
     def discard_unfinished(self, prefix: str) -> None:
+        if time.monotonic() - self._listed_at > _SECONDS_A_LISTING_SERVES:
+            self._unfinished, self._listed_at = self._list_unfinished(prefix), time.monotonic()
+        for key, upload_id in self._unfinished:
+            if key.startswith(prefix):
+                # It may have ended meanwhile or, on MinIO, be another bucket's and so not found.
+                with suppress(StoreError):
+                    self.upload(key).abort(upload_id)
+
+    def _list_unfinished(self, prefix: str) -> list[tuple[str, str]]:
         try:
             with translated("list", self._url(prefix)):
                 # MinIO takes Prefix for one whole key, so we list the bucket's and pick ours.
                 pages = self.client.get_paginator("list_multipart_uploads").paginate(
                     Bucket=self.bucket
                 )
-                uploads = [upload for page in pages for upload in page.get("Uploads", [])]
+                uploads = (upload for page in pages for upload in page.get("Uploads", []))
+                return [(upload["Key"], upload["UploadId"]) for upload in uploads]
         except StoreUnavailable:
             raise
         except StoreError:
             log.info("Cannot list the unfinished uploads in %s, so any there stay.", self.url)
-            return
-        for upload in uploads:
-            if upload["Key"].startswith(prefix):
-                # It may have ended meanwhile or, on MinIO, be another bucket's and so not found.
-                with suppress(StoreError):
-                    self.upload(upload["Key"]).abort(upload["UploadId"])
+            return []
 
     def _url(self, key: str) -> str:
         return f"s3://{self.bucket}/{key}"

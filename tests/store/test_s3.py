@@ -204,6 +204,21 @@ def test_an_odd_date_still_counts_as_an_expiry(store, proxy, header, day):
     assert store.expiry("p/a") == day
 
 
+def test_the_expiry_of_an_object_that_was_just_read_takes_no_request(store, proxy):
+    def expiring(request, forward):
+        reply = forward(request)
+        return replace(reply, headers=reply.headers | {"X-AMZ-Expiration": 'expiry-date="soon"'})
+
+    store.write("p/a", [SMALL])
+    store.write("p/b", [SMALL])
+    proxy.play(expiring)
+    content(store, "p/a")
+    before = len(proxy.requests)
+    assert (store.expiry("p/a"), len(proxy.requests)) == ("soon", before)
+    store.expiry("p/b")
+    assert len(proxy.requests) == before + 1
+
+
 @pytest.mark.parametrize(
     ("acts", "outcome"),
     [

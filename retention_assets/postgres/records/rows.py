@@ -57,7 +57,7 @@ def rows_of(table: Table) -> Composable:
 
 def alias(table: Table, column: str) -> Composable:
     """Columns go by number, so that no user's name can clash with ours."""
-    return SQL(f"c{table.schema.columns.index(table.schema.column(column))}")
+    return SQL(f"c{[each.name for each in table.schema.columns].index(column)}")
 
 
 def links(
