@@ -18,7 +18,8 @@ from retention_assets.postgres.records.snapshot import Snapshot, warm_heaps
 from retention_assets.postgres.records.spans import Span
 from retention_assets.postgres.source import Source
 from retention_assets.proof.day import LeasedDay
-from retention_assets.proof.rows import Ctid, Rendering, Versions
+from retention_assets.proof.rows import Rendering
+from retention_assets.proof.versions import Ctid, Versions
 from retention_assets.words import count
 
 _ROOM_TO_GROW = 16 * 2**20
@@ -95,13 +96,15 @@ def prove_block(
     day: LeasedDay, snapshot: Snapshot, block: StoredBlock, *, by_versions: bool
 ) -> BlockProof:
     """`by_versions` lets the manifest's digest of row versions stand in for a rendering."""
-    stored = block.extent.block
+    stored, most = block.extent.block, _most(day, block)
     with snapshot.worker() as transaction:
-        online = day.rows.versions(transaction, block.span.condition(day.source), fingerprint=True)
-    if not block.unpurged and not online.final_counts[0]:
-        return BlockProof(block, online, "versions")
-    if by_versions and block.is_whole and online.final == stored.final_versions:
-        return BlockProof(block, online, "versions")
+        condition = block.span.condition(day.source)
+        online = day.rows.versions(transaction, condition, rows=most, fingerprint=True)
+    if online.records < most:  # otherwise the span has grown, and these are only some of its rows
+        if not block.unpurged and not online.final_counts[0]:
+            return BlockProof(block, online, "versions")
+        if by_versions and block.is_whole and online.final == stored.final_versions:
+            return BlockProof(block, online, "versions")
 
     with snapshot.worker() as transaction:
         rendering = _render_final_rows(day, transaction, block)
@@ -175,10 +178,15 @@ def _render_final_rows(
     return day.rows.render(
         transaction,
         all_of([block.span.condition(day.source), day.source.final]),
-        stored.records + max(day.config.limits.batch_rows, 1000),
+        _most(day, block),
         stored.final_bytes + stored.pending_bytes + _ROOM_TO_GROW,
         with_ctids=with_ctids,
     )
+
+
+def _most(day: LeasedDay, block: StoredBlock) -> int:
+    """How many of a span's records are read at once, however many have arrived since."""
+    return block.extent.block.records + max(day.config.limits.batch_rows, 1000)
 
 
 def _match_lines(block: StoredBlock, rendering: Rendering) -> dict[int, Ctid]:

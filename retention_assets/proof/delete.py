@@ -29,7 +29,8 @@ from retention_assets.proof.blocks import (
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import Verified
 from retention_assets.proof.records import ProvenRecords
-from retention_assets.proof.rows import RowReader, Versions
+from retention_assets.proof.rows import RowReader
+from retention_assets.proof.versions import Versions
 from retention_assets.words import count
 
 _RETRIES = 3
@@ -142,7 +143,7 @@ def _delete(
         require_guard(inspection, state)
         inspection.require_partitions_current(transaction, ledger.database)
         for (_, versions), result in zip(statements, returned, strict=True):
-            if reader.parse(result.get_value(0, 0)).final != versions.final:
+            if reader.parse(result).final != versions.final:
                 raise OtherVersions
         expected = sum(sum(versions.final_counts) for _, versions in statements)
         _require_nothing_else_deleted(expected, _counters(after) - _counters(before))
@@ -184,7 +185,7 @@ def _proven_rows(
 
 
 def _statement(rows: RowReader, source: Source, condition: Composable) -> Composable:
-    """Deletes the final records that meet `condition`, and returns the digest of their versions.
+    """Deletes the final records that meet `condition`, and lists their row versions.
 
     Parents and children go in one statement. Foreign keys are checked, and cascade, only at its
     end, when the children are gone already.
@@ -200,9 +201,9 @@ def _statement(rows: RowReader, source: Source, condition: Composable) -> Compos
                 outputs=link.outputs,
             ),
         )
-        for link in links(source, all_of([condition, source.final]))
+        for link in links(source, condition, only_final=True)
     ]
-    return joined([with_queries(deletes), compose("select {it}", it=rows.versions_sql)], "\n")
+    return joined([with_queries(deletes), rows.select_versions], "\n")
 
 
 def _counters(result: PGresult) -> Counter[str]:

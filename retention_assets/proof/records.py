@@ -9,7 +9,8 @@ from psycopg.sql import Composable
 from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, Snapshot
 from retention_assets.proof.blocks import ProvenRows, StoredBlock, at_ctids, find_lines, prove_found
 from retention_assets.proof.gate import Verified
-from retention_assets.proof.rows import Ctid, RowReader, Versions
+from retention_assets.proof.rows import RowReader
+from retention_assets.proof.versions import Ctid, Versions
 
 _SEAL = object()
 

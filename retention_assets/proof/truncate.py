@@ -33,6 +33,7 @@ from retention_assets.postgres.source import Source
 from retention_assets.proof.blocks import BlockProof
 from retention_assets.proof.delete import checkpoint_of, guard, require_guard
 from retention_assets.proof.gate import Verified
+from retention_assets.proof.versions import packed
 
 _LONGEST_WAIT = 1.0
 _PAGES_A_COUNT = 8192
@@ -124,9 +125,10 @@ class _Truncation:
 
     def prove(self, transaction: Transaction) -> None:
         day = self.verified.day
+        staying = packed((oid, ctid) for oid, ctids in self.staying.items() for ctid in ctids)
         # Each task gives rows by partition: proven ones count up, and those on the pages down.
         tasks: list[Callable[[], Mapping[int, int]]] = [
-            partial(self._proven, proof) for proof in self.verified.blocks
+            partial(self._proven, proof, staying) for proof in self.verified.blocks
         ]
         for leaf in self.leaves:
             pages = transaction.rows(compose(_SIZES, oid=leaf.oid))[0].pages
@@ -177,11 +179,10 @@ class _Truncation:
             transaction.connection.rollback()  # now, and not once the workers have finished
             raise NotTruncated("it kept another statement waiting for a second")
 
-    def _proven(self, proof: BlockProof) -> Mapping[int, int]:
+    def _proven(self, proof: BlockProof, staying: bytes) -> Mapping[int, int]:
         day = self.verified.day
         # No row may count twice. Spans do not overlap, and a proven row that also stays, such as a
         # child that has gained a pending parent, is left out here and so changes the digest.
-        staying = [(oid, ctid) for oid, ctids in self.staying.items() for ctid in ctids]
         with self._reader() as transaction:
             condition = proof.block.span.condition(day.source)
             versions = day.rows.versions(transaction, condition, without=staying)

@@ -25,6 +25,12 @@ def number(result: PGresult, row: int, column: int) -> int:
     return int(result.get_value(row, column) or 0)
 
 
+def named(result: PGresult, name: str) -> list[bytes | None]:
+    """The first row's value in each column of that name."""
+    columns = range(result.nfields)
+    return [result.get_value(0, n) for n in columns if result.fname(n) == name.encode()]
+
+
 def texts(result: PGresult, row: int) -> tuple[str, ...]:
     """PostgreSQL's own text of each value."""
     return tuple((result.get_value(row, n) or b"").decode() for n in range(result.nfields))
@@ -65,6 +71,7 @@ def links(
     condition: Composable,
     *,
     whole: bool = False,
+    only_final: bool = False,
     day: Composable | None = None,
 ) -> list[Link]:
     """The records that meet `condition`: `whole`, or just the columns that lead to children.
@@ -72,14 +79,16 @@ def links(
     `day` is an expression to hand down from each record to its children. With it, the rows are
     taken to be whole days; without it, one block.
     """
-    carried = {"final": source.final} | ({"day": day} if day else {})
+    all_final = only_final or source.config.final_when is None
+    carried = {"final": SQL("true") if all_final else source.final} | ({"day": day} if day else {})
+    condition = all_of([condition, source.final]) if only_final else condition
     root = source.root
     outputs = _outputs(source, root, carried, whole)
     found = [Link(rows_of(root), root.sql, None, condition, outputs)]
     for child in source.tables[1:]:
         parent = source.tables[child.parent or 0]
         joins, probes = _joins(child, parent), [] if day else _probes(source, child, parent)
-        if source.config.final_when is None and len(probes) == len(joins) == 1:
+        if all_final and len(probes) == len(joins) == 1:
             # The probe says all that the join would, and the parent has nothing to hand down.
             above, conditions, inherited = None, probes, carried
         else:

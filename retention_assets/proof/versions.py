@@ -1,0 +1,120 @@
+"""The digest of row versions. The rendering, the gate and the DELETE all take it from here.
+
+PostgreSQL lists each row's tableoid, ctid and xmin, in whatever order it meets the rows. We sort
+and hash the list, which costs far less here than there.
+"""
+
+import binascii
+import json
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from psycopg.pq.abc import PGresult
+from psycopg.sql import SQL, Composable
+
+from retention_assets.format.manifest import sha256
+from retention_assets.postgres.compose import compose
+from retention_assets.postgres.records.rows import FINGERPRINT, named
+from retention_assets.postgres.source import Table
+
+# A partition has its own columns in the catalog, which can be altered while it is detached.
+_AGGREGATES = """
+string_agg({version}, '') filter (where final) as final_versions,
+string_agg({version}, '') filter (where not final) as pending_versions,
+(select json_object_agg(leaf, concat_ws(' ', pg_relation_filenode(leaf),
+            (select array_agg(xmin order by attnum) from pg_attribute
+             where attrelid = leaf and attnum > 0)))
+ from unnest({oids}) leaf) as layouts,
+{fingerprint} as fingerprint"""
+_PARTITIONS = "array_agg(distinct rel)"
+
+_VERSION = SQL("oidsend(rel) || tidsend(place) || xidsend(writer)")
+_FIELDS = np.dtype([("oid", ">u4"), ("page", ">u4"), ("item", ">u2"), ("xmin", ">u4")])
+_WHOLE = np.dtype("S14")
+_CTID = np.dtype("S10")
+"""The same bytes without the xmin."""
+
+Ctid = tuple[int, str]
+"""A row's tableoid and ctid, which together tell it from every other row in a snapshot."""
+
+
+@dataclass(frozen=True)
+class Versions:
+    """Which row versions some records are made of. Counts have one item for each table."""
+
+    final: str
+    """Equal for two readings only if their final records have the same content."""
+    pending: str
+    final_counts: tuple[int, ...]
+    pending_counts: tuple[int, ...]
+    fingerprint: int
+    final_by_partition: dict[int, int]
+    """The count of final rows in each table or partition that has any, by its oid."""
+
+    @property
+    def records(self) -> int:
+        return self.final_counts[0] + self.pending_counts[0]
+
+
+def aggregates(table: Table, *, fingerprint: bool = False) -> Composable:
+    """Over a table's rows, with the columns that `links` gives them. `digest` reads the result."""
+    oids = compose(_PARTITIONS if table.partitioned else "array[{oid}::oid]", oid=table.oid)
+    return compose(
+        _AGGREGATES, version=_VERSION, oids=oids, fingerprint=FINGERPRINT if fingerprint else 0
+    )
+
+
+def digest(definition: str, result: PGresult, without: bytes = b"") -> Versions:
+    """Of a result that has each table's `aggregates`, in order.
+
+    `definition` is everything besides the row versions that decides what the lines say. Final rows
+    that are among the `packed` ctids of `without` are left out, whichever table they are in.
+    """
+    final = list(map(_listed, named(result, "final_versions")))
+    if without:
+        unwanted = np.frombuffer(without, _CTID)
+        final = [rows[~np.isin(rows.view(_WHOLE).astype(_CTID), unwanted)] for rows in final]
+    pending = list(map(_listed, named(result, "pending_versions")))
+    layouts = [json.loads(each or b"{}") for each in named(result, "layouts")]
+    return Versions(
+        _digest(definition, final, layouts),
+        _digest(definition, pending, layouts),
+        tuple(map(len, final)),
+        tuple(map(len, pending)),
+        fingerprint=sum(int(each or 0) for each in named(result, "fingerprint")),
+        final_by_partition={oid: n for rows in final for oid, n in _by_partition(rows).items()},
+    )
+
+
+def final_ctids(result: PGresult) -> list[Ctid]:
+    """Of the first table's final rows, in the order in which the aggregates met them."""
+    rows = _listed(named(result, "final_versions")[0]).tolist()
+    return [(oid, f"({page},{item})") for oid, page, item, _ in rows]
+
+
+def packed(ctids: Iterable[Ctid]) -> bytes:
+    fields = ((oid, *map(int, place.strip("()").split(","))) for oid, place in ctids)
+    return b"".join(struct.pack(">IIH", *each) for each in fields)
+
+
+def _listed(bytea: bytes | None) -> NDArray[np.void]:
+    return np.frombuffer(binascii.a2b_hex(memoryview(bytea or b"")[len(r"\x") :]), _FIELDS)
+
+
+def _by_partition(rows: NDArray[np.void]) -> dict[int, int]:
+    oids, counts = np.unique(rows["oid"], return_counts=True)
+    return dict(zip(oids.tolist(), counts.tolist(), strict=True))
+
+
+def _digest(
+    definition: str, tables: Sequence[NDArray[np.void]], layouts: Sequence[Mapping[str, str]]
+) -> str:
+    parts: list[object] = [definition]
+    for rows, layout in zip(tables, layouts, strict=True):
+        # A log's rows mostly come in ctid order, which the stable sort takes in one pass.
+        parts.append(sha256(np.sort(rows.view(_WHOLE), kind="stable").tobytes()))
+        parts.append([layout.get(str(oid)) for oid in _by_partition(rows)])
+    return sha256(json.dumps(parts).encode())
