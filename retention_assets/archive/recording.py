@@ -4,8 +4,8 @@ import logging
 from contextlib import suppress
 
 from retention_assets.errors import Damage
+from retention_assets.format.comparison import Edits
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.lines import NO_LINES
 from retention_assets.format.manifest import Revision, extents_of, sha256
 from retention_assets.journal.refill import Refill
 from retention_assets.ledger.days import Entry
@@ -24,13 +24,13 @@ def record_revision(
     predecessor: Revision | None = None,
     *,
     exported_xid: int | None = None,
+    edits_sum: int = 0,
 ) -> None:
     """The edits that it found are recorded with it, so that no crash can leave them unreported."""
     changes, ledger = revision.manifest.changes, day.ledger
     vanished = sum(len(change.vanished) for change in changes)
     statements = [ledger.archived(entry, revision, exported_xid=exported_xid, vanished=vanished)]
-    reported = {entry.key.name: entry.reported_lines} if entry.key else {}
-    edited = {c.name: new for c in changes if (new := c.edited - reported.get(c.name, NO_LINES))}
+    edited = {change.name: change.edited for change in changes if change.edited}
     if edited and not day.source.config.rows_may_change:
         period = day.period
         if predecessor and list(edited) == [predecessor.key.name]:
@@ -38,8 +38,8 @@ def record_revision(
             blocks = [e.block for e in extents if edited[predecessor.key.name].within(e.final)]
             with suppress(ValueError, ArithmeticError):  # the time column has another type by now
                 period = day.span(blocks[0], blocks[-1]).period(day.source)
-        records = entry.edits_to_report + sum(map(len, edited.values()))
-        statements.append(ledger.edits_found(day.date, records, period))
+        edits = Edits(sum(map(len, edited.values())), edits_sum)
+        statements += ledger.edits_found(entry, edits, period)
     day.lease.write(*statements)
     if vanished:
         log.warning(

@@ -101,7 +101,9 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
     store.write(key.manifest, [content])
     revision = Revision(key, manifest, sha256(content), len(content))
     before = predecessor.revision if predecessor else None
-    record_revision(day, entry, revision, before, exported_xid=snapshot.next_xid)
+    record_revision(
+        day, entry, revision, before, exported_xid=snapshot.next_xid, edits_sum=succession.edits_sum
+    )
     return revision
 
 

@@ -27,7 +27,7 @@ _PAIR = """
 create temp table pairs as
 with o as (select *, row_number() over (partition by {by} order by final, line) as n from old),
      n as (select *, row_number() over (partition by {by} order by line) as n from new)
-select o.line as old_line, n.line as new_line, o.final as was_final
+select o.line as old_line, n.line as new_line, o.final as was_final, n.content
 from o join n using ({by}, n)"""
 
 _FORGET = """
@@ -59,6 +59,18 @@ class Excerpt:
 
 
 @dataclass(frozen=True)
+class Edits:
+    """Tells one set of edited records from another, without what they say."""
+
+    records: int = 0
+    sum: int = 0
+    """As `Differences.edits_sum`."""
+
+
+NO_EDITS = Edits()
+
+
+@dataclass(frozen=True)
 class Differences:
     """An old line that is in none of these is a pending record that has changed or finished."""
 
@@ -68,6 +80,8 @@ class Differences:
     gone: LineSet
     added: LineSet
     """The new lines that match no old line."""
+    edits_sum: int
+    """Of the hashes of what the edited records now say. So those of several blocks add up."""
 
 
 def compare(old: Excerpt, new: Excerpt, *, by_key: bool = True) -> Differences:
@@ -91,11 +105,13 @@ def compare(old: Excerpt, new: Excerpt, *, by_key: bool = True) -> Differences:
         if not (by_key and columns.key):
             leftovers.execute("delete from new")
         leftovers.execute(_PAIR.format(by="key"))
+        edits = leftovers.execute("select content from pairs where was_final")
         return Differences(
             same=same,
             edited=paired("old_line", "was_final"),
             gone=old.lines - same - paired("old_line"),
             added=new.lines - unchanged - paired("new_line"),
+            edits_sum=sum(int.from_bytes(content) for (content,) in edits),
         )
 
 

@@ -35,6 +35,8 @@ class Succession:
 
     earlier: tuple[Earlier, ...]
     changes: tuple[Change, ...]
+    edits_sum: int = 0
+    """As in `Differences`. It is not stored."""
 
 
 def succeed(
@@ -56,7 +58,7 @@ def succeed(
             same, new = _find_twins(past, past.doubtful | past.vanished, new)
             left[n] = replace(past, purged=past.purged - same, vanished=past.vanished - same)
 
-    earlier, changes = [], []
+    earlier, changes, edits_sum = [], [], 0
     for past in left:
         gone = NO_LINES
         if past.online:
@@ -71,11 +73,11 @@ def succeed(
             edited, gone = edited | (retimed & final), gone - (retimed - final)
             if edited or gone:
                 changes.append(Change(name=past.name, edited=edited, vanished=gone))
-            new = new.only(found.added)
+            new, edits_sum = new.only(found.added), edits_sum + found.edits_sum
         if past.purged or past.vanished or gone:
             facts = {"name": past.name, "manifest_sha256": past.manifest_sha256}
             earlier.append(Earlier(**facts, purged=past.purged, vanished=past.vanished | gone))
-    return Succession(tuple(reversed(earlier)), tuple(reversed(changes)))
+    return Succession(tuple(reversed(earlier)), tuple(reversed(changes)), edits_sum)
 
 
 def _with_another_time(old: Excerpt, gone: LineSet, added: Excerpt) -> LineSet:

@@ -14,9 +14,10 @@ from psycopg.types.multirange import Multirange
 
 from retention_assets.config import Config
 from retention_assets.days import ONE_DAY
+from retention_assets.format.comparison import Edits
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.lines import NO_LINES, LineSet
-from retention_assets.format.manifest import FORMAT_VERSION, Revision, files_of
+from retention_assets.format.lines import LineSet
+from retention_assets.format.manifest import FORMAT_VERSION, Revision, files_of, sha256
 from retention_assets.postgres.compose import compose, joined, literal
 from retention_assets.postgres.database import Database
 
@@ -89,7 +90,7 @@ class Entry:
     doubtful: bool = False
     edits_to_report: int = 0
     edits_period: str | None = None
-    reported_lines: LineSet = NO_LINES
+    edits_digest: str | None = None
     announced_key: str | None = None
     waiting: bool = False
     failed_step: Step | None = None
@@ -195,12 +196,7 @@ class Ledger:
             acknowledged=self.sql(ACKNOWLEDGED),
             hold=self.sql(_HOLD),
         )
-        return {
-            row.archive_date: Entry(
-                **row._asdict() | {"reported_lines": lines_from(row.reported_lines)}
-            )
-            for row in rows
-        }
+        return {row.archive_date: Entry(**row._asdict()) for row in rows}
 
     def entry_of_each(self, days: list[date]) -> list[Entry]:
         """A day that has no row is `missing`, and may be on hold all the same."""
@@ -250,10 +246,7 @@ class Ledger:
     def taken_up(self, day: date, **columns: object) -> Composable:
         """These columns come from the store, so what we knew of the day's online rows is void."""
         void = dict.fromkeys(("exported_xid", "fingerprint", "journaled", "lost", "lost_since"))
-        reported = lines_literal(NO_LINES)
-        return self._set(
-            day, **void, expired=False, reported_lines=reported, **_NO_ERROR, **columns
-        )
+        return self._set(day, **void, expired=False, **_NO_ERROR, **columns)
 
     def adopted_unreadable(self, key: RevisionKey, manifest_sha256: str) -> Composable:
         """The next revision is numbered past this damaged one, and no gate will accept it."""
@@ -268,20 +261,26 @@ class Ledger:
             doubtful=True,
         )
 
-    def edits_found(self, day: date, records: int, period: str) -> Composable:
-        return self._set(day, edits_to_report=records, edits_period=period)
+    def edits_found(self, before: Entry, edits: Edits, period: str) -> list[Composable]:
+        """By a gate or by the next revision. The very edits that were found last are no news."""
+        digest = sha256(f"{before.manifest_sha256} {edits}".encode())
+        if not edits.records or digest == before.edits_digest:
+            return []
+        day, records = before.archive_date, before.edits_to_report + edits.records
+        return [self._set(day, edits_to_report=records, edits_period=period, edits_digest=digest)]
 
-    def edits_reported(self, day: date) -> Composable:
-        return self._set(day, edits_to_report=0, edits_period=None)
+    def edits_reported(self, told: Entry) -> Composable:
+        """Unless another worker has found others in the meantime."""
+        return self.sql(
+            "update {ledger}.tb_log_archive_run set edits_to_report = 0, edits_period = null "
+            "where {mine} and archive_date = {day} and edits_digest is not distinct from {digest}",
+            day=told.archive_date,
+            digest=told.edits_digest,
+        )
 
-    def edited_lines_reported(self, before: Entry, lines: LineSet) -> Composable:
-        """A gate has failed on these lines, so the next revision need not report them again."""
-        reported = lines_literal(before.reported_lines | lines)
-        return self._set(before.archive_date, reported_lines=reported)
-
-    def edits_undone(self, day: date) -> Composable:
-        """The reported lines are as they were archived again, so another edit is news."""
-        return self._set(day, reported_lines=lines_literal(NO_LINES))
+    def edits_settled(self, day: date) -> Composable:
+        """A gate has passed, so they are archived or undone. Making them again would be news."""
+        return self._set(day, edits_digest=None)
 
     def found_unchanged(self, day: date, fingerprint: int) -> Composable:
         """The online rows are exactly the newest revision's unpurged lines."""
@@ -344,7 +343,6 @@ class Ledger:
             archived_at=manifest.generated_at,
             fingerprint=None,
             referred={},
-            reported_lines=lines_literal(NO_LINES),
             **_NO_ERROR,
             **columns,
         )

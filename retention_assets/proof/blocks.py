@@ -1,7 +1,7 @@
 """Shows which online rows give a stored block's lines."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Literal
@@ -9,7 +9,7 @@ from typing import Literal
 from psycopg.sql import Composable
 
 from retention_assets.errors import Mismatch
-from retention_assets.format.comparison import Excerpt, compare
+from retention_assets.format.comparison import Edits, Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Extent, extents_of, sha256
 from retention_assets.postgres.compose import all_of, compose
@@ -67,6 +67,12 @@ class Difference:
     late: int
     """Final records that the block never had. Those that were pending and have finished are not."""
     online_sha256: str
+    edits_sum: int = 0
+
+
+def edits_in(differences: list[Difference | None]) -> Edits:
+    found = list(filter(None, differences))
+    return Edits(sum(len(each.edited) for each in found), sum(each.edits_sum for each in found))
 
 
 @dataclass(frozen=True)
@@ -85,11 +91,11 @@ class BlockProof:
 class LinesChanged(Mismatch):
     """Archived records were edited or deleted after the gate. Their batch was rolled back."""
 
-    def __init__(self, lines: LineSet, period: str) -> None:
+    def __init__(self, lines: LineSet, period: str, edits: Edits) -> None:
         records = count(len(lines), "archived record was", "archived records were")
         problem = f"During the purge, {records} edited or deleted in {period}."
         super().__init__(problem, ARCHIVE_AGAIN, "no changed record", len(lines), period)
-        self.lines = lines
+        self.edits = edits
 
 
 def prove_block(
@@ -136,22 +142,28 @@ def pending_is_unchanged(
     return sha256(rendering.pending) == stored.pending_sha256
 
 
-def find_lines(day: LeasedDay, transaction: Transaction, block: StoredBlock) -> dict[int, Ctid]:
+def find_lines(
+    day: LeasedDay, transaction: Transaction, block: StoredBlock, taken: Container[Ctid] = ()
+) -> dict[int, Ctid]:
     """The row that gives each of the block's unpurged lines, byte for byte.
 
     It holds in this snapshot only. Any other row of the span is left out, so a late or newly
     finished record stays online and holds nothing back. If the span has grown too much to be
     rendered at once, all its rows wait for the next revision. Otherwise a line with no row raises
-    `LinesChanged`, unless the source's rows may change.
+    `LinesChanged`, unless the source's rows may change. Identical rows give the lines of several
+    blocks, so name those that other blocks have `taken`.
     """
     rendering = _render_final_rows(day, transaction, block, with_ctids=True)
     if rendering.oversize:
         return {}
-    found = _match_lines(block, rendering)
+    found = _match_lines(block, rendering, taken)
     if len(found) < len(block.unpurged) and block.span.ctids:  # a row may have a new ctid by now
-        return find_lines(day, transaction, replace(block, span=replace(block.span, ctids=None)))
+        return find_lines(
+            day, transaction, replace(block, span=replace(block.span, ctids=None)), taken
+        )
     if (changed := block.unpurged - LineSet.of(found)) and not day.source.config.rows_may_change:
-        raise LinesChanged(changed, block.span.period(day.source))
+        edits = edits_in([_difference(block, rendering)])
+        raise LinesChanged(changed, block.span.period(day.source), edits)
     return found
 
 
@@ -189,14 +201,20 @@ def _most(day: LeasedDay, block: StoredBlock) -> int:
     return block.extent.block.records + max(day.config.limits.batch_rows, 1000)
 
 
-def _match_lines(block: StoredBlock, rendering: Rendering) -> dict[int, Ctid]:
+def _match_lines(
+    block: StoredBlock, rendering: Rendering, taken: Container[Ctid]
+) -> dict[int, Ctid]:
     """For each unpurged stored line that an online row gives, that row. No row counts twice."""
     numbers = defaultdict(list)
     for lines in block.excerpt(block.unpurged).blocks():
         for number, _, text in reversed(lines):
             numbers[text].append(number)
     online = zip(rendering.final.split(b"\n")[:-1], rendering.ctids, strict=True)
-    return {numbers[text].pop(): ctid for text, ctid in online if numbers.get(text)}
+    return {
+        numbers[text].pop(): ctid
+        for text, ctid in online
+        if numbers.get(text) and ctid not in taken
+    }
 
 
 def _difference(block: StoredBlock, rendering: Rendering) -> Difference | None:
@@ -219,4 +237,4 @@ def _difference(block: StoredBlock, rendering: Rendering) -> Difference | None:
     if not (final.edited or final.gone or final.added):
         return None
     late = compare(block.excerpt(LineSet([block.extent.pending])), online.only(final.added)).added
-    return Difference(final.edited, final.gone, len(late), digest)
+    return Difference(final.edited, final.gone, len(late), digest, final.edits_sum)

@@ -30,7 +30,7 @@ from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import Verified
 from retention_assets.proof.records import ProvenRecords
 from retention_assets.proof.rows import RowReader
-from retention_assets.proof.versions import Versions
+from retention_assets.proof.versions import Ctid, Versions
 from retention_assets.words import count
 
 _RETRIES = 3
@@ -66,7 +66,8 @@ def delete_blocks(verified: Verified, purger: Database, batch: Sequence[int], wo
     proofs, line_by_line = [verified.blocks[n] for n in batch], False
 
     def prove(transaction: Transaction) -> _Proven:
-        rows = [_proven_rows(verified.day, transaction, proof, line_by_line) for proof in proofs]
+        taken: set[Ctid] = set()
+        rows = [_proven_rows(verified.day, transaction, p, line_by_line, taken) for p in proofs]
         return [(each.condition, each.versions) for each in rows], [rows]
 
     for retries_left in range(_RETRIES, -1, -1):
@@ -177,11 +178,17 @@ def checkpoint_of(
 
 
 def _proven_rows(
-    day: LeasedDay, transaction: Transaction, proof: BlockProof, line_by_line: bool
+    day: LeasedDay,
+    transaction: Transaction,
+    proof: BlockProof,
+    line_by_line: bool,
+    taken: set[Ctid],
 ) -> ProvenRows:
     if not (line_by_line or proof.difference):
         return proof.rows(day.source)
-    return prove_found(day, transaction, find_lines(day, transaction, proof.block))
+    found = find_lines(day, transaction, proof.block, taken)
+    taken.update(found.values())
+    return prove_found(day, transaction, found)
 
 
 def _statement(rows: RowReader, source: Source, condition: Composable) -> Composable:

@@ -11,8 +11,9 @@ from typing import Literal
 
 from retention_assets.days import period
 from retention_assets.errors import Damage, Mismatch, ObjectCold, Refused
+from retention_assets.format.comparison import NO_EDITS, Edits
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.lines import NO_LINES, LineSet
+from retention_assets.format.lines import LineSet
 from retention_assets.format.manifest import Revision
 from retention_assets.format.schema import Definition
 from retention_assets.ledger.days import Entry
@@ -25,6 +26,7 @@ from retention_assets.proof.blocks import (
     ARCHIVE_AGAIN,
     BlockProof,
     StoredBlock,
+    edits_in,
     pending_is_unchanged,
     prove_block,
 )
@@ -62,10 +64,10 @@ class CheckFailed(Mismatch):
         period: str,
         failed: dict[CheckName, Mismatch],
         passed: tuple[Check, ...] = (),
-        edited: LineSet = NO_LINES,
+        edits: Edits = NO_EDITS,
     ) -> None:
-        self.edited = edited
-        """The lines of the day's revision whose edits this reports."""
+        self.edits = edits
+        """Those that were found in the online rows."""
         first = next(iter(failed.values()))
         super().__init__(first.problem, first.cure, first.expected, first.found, first.period)
         self.checks = (*(Check.failed(name, m, period) for name, m in failed.items()), *passed)
@@ -136,9 +138,9 @@ def gate(day: LeasedDay, *, written: Revision | None = None, allow_late: bool = 
         except Mismatch as damage:
             failed["stored_object"] = damage
     if failed := failed | _online_mismatches(day, online):
-        edited = LineSet.union(p.difference.edited for p in online.mismatched if p.difference)
+        edits = edits_in([proof.difference for proof in online.mismatched])
         passed = tuple(c for c in _passed(day, revision, online) if c.name not in failed)
-        raise CheckFailed(day.period, failed, passed, edited)
+        raise CheckFailed(day.period, failed, passed, edits)
     return _verified(day, entry, revision, online)
 
 
@@ -378,8 +380,8 @@ def _verified(day: LeasedDay, entry: Entry, revision: Revision, online: _Online)
     fingerprint = sum(proof.versions.fingerprint for proof in online.blocks)
     if online.unchanged and entry.state == "archived" and fingerprint != entry.fingerprint:
         day.lease.write(day.ledger.found_unchanged(day.date, fingerprint))
-    if entry.reported_lines:
-        day.lease.write(day.ledger.edits_undone(day.date))
+    if entry.edits_digest and not entry.edits_to_report:
+        day.lease.write(day.ledger.edits_settled(day.date))
     return Verified(
         day,
         entry,

@@ -8,8 +8,8 @@ from typing import Literal
 
 from retention_assets.config import Config
 from retention_assets.errors import ConfigError, Damage, Mismatch, Refused
+from retention_assets.format.comparison import NO_EDITS
 from retention_assets.format.keys import RevisionKey
-from retention_assets.format.lines import NO_LINES
 from retention_assets.ledger import purges
 from retention_assets.ledger.days import Ledger
 from retention_assets.postgres.catalog.hazards import find_hazards
@@ -74,10 +74,10 @@ class Purger:
         except Damage as damage:
             raise CheckFailed(day.period, {"stored_object": damage}) from None
         except Mismatch as mismatch:
-            edited = NO_LINES
+            edits = NO_EDITS
             if isinstance(mismatch, LinesChanged) and len(days) == 1:
-                edited = mismatch.lines
-            raise CheckFailed(day.period, {"online_sha256": mismatch}, edited=edited) from None
+                edits = mismatch.edits
+            raise CheckFailed(day.period, {"online_sha256": mismatch}, edits=edits) from None
         if referred is None:
             return "paused"
         return [self._complete(each, referred.get(each.day.date, {}), partitions) for each in days]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 
@@ -47,13 +47,9 @@ def work_on_day(services: Services, source: str, day: date, steps: Steps) -> Ite
     except RetentionError as error:
         ledger = services.ledger(source)
         yield note_failure(ledger, day, sequence.step, error)
-        with suppress(RetentionError):  # only now, so that a crash cannot swallow the report
-            if isinstance(error, _Edited):
-                ledger.write(ledger.edits_reported(day))
-            elif isinstance(error, CheckFailed) and error.edited:
-                entry = ledger.entry(day)
-                if entry.manifest_key == sequence.gated_key:
-                    ledger.write(ledger.edited_lines_reported(entry, error.edited))
+        if sequence.with_edits:  # only now, so that a crash cannot swallow the report
+            with suppress(RetentionError):
+                ledger.write(ledger.edits_reported(sequence.with_edits))
     if loss := services.loss_to_report(source):
         yield failure(source, None, "gate", loss)
 
@@ -79,7 +75,7 @@ class _Edited(CheckFailed):
         records = count(entry.edits_to_report, "archived record was", "archived records were")
         period, which = entry.edits_period or day.period, f"--from {day.date} --to {day.date}"
         cure = (
-            "Both versions are stored, and the next run goes on. To see what changed, run "
+            "The next run goes on, and the store keeps both versions. To see what changed, run "
             f"`retention diff --source {day.source.name} {which}`."
         )
         found = count(entry.edits_to_report, "edited record")
@@ -92,8 +88,8 @@ class _Sequence:
 
     def __init__(self, services: Services, source: str, day: date, steps: Steps) -> None:
         self.step: Step = "archive" if steps.archive else "gate"
-        self.gated_key: str | None = None
-        """The manifest of the revision that went to the gate."""
+        self.with_edits: Entry | None = None
+        """The day's entry, if the failure is the report of its edits."""
         self._services, self._source, self._day, self._steps = services, source, day, steps
         self._archived = self._gated = False
         self._written: Revision | None = None
@@ -109,6 +105,7 @@ class _Sequence:
         with (
             services.lease(self._source, self._day) as day,
             locating_invalid_text(services.database, day.source, day.date),
+            self._noting_edits(day),
         ):
             if expired := expired_and_done(day):
                 yield expired
@@ -125,7 +122,7 @@ class _Sequence:
             if not (steps.gate or steps.purge):
                 return
 
-            self.step, self.gated_key, began = "gate", entry.manifest_key, time.monotonic()
+            self.step, began = "gate", time.monotonic()
             allow_late = steps.archive or steps.allow_late
             verified = verified or gate(day, written=self._written, allow_late=allow_late)
             if entry.failed_step == "gate":
@@ -137,6 +134,18 @@ class _Sequence:
             if steps.purge:
                 self.step = "purge"
                 yield reason_to_wait(services, day.entry()) or self._purge(verified)
+
+    @contextmanager
+    def _noting_edits(self, day: LeasedDay) -> Iterator[None]:
+        try:
+            yield
+        except CheckFailed as failed:
+            with suppress(RetentionError):  # the first error matters more
+                if found := day.ledger.edits_found(day.entry(), failed.edits, failed.period):
+                    day.lease.write(*found)
+                if found or isinstance(failed, _Edited):
+                    self.with_edits = day.entry()
+            raise
 
     def _archive(self, day: LeasedDay) -> tuple[Archived, Verified | None]:
         began, before = time.monotonic(), day.entry()

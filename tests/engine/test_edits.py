@@ -97,12 +97,24 @@ def test_a_row_that_is_moved_back_to_a_day_that_is_due_is_an_edit(site):
     assert site.entry(DAY2).vanished_count == 0
 
 
-def test_an_edit_that_a_gate_has_reported_is_not_reported_again_but_another_is(site):
-    site.install_log().archive()
-    site.sql(EDIT)
-    assert "1 record was edited" in str(only(site.purge(), Failed)[0].error)
-    site.sql("update log set note = 'x' where id = 25")
-    assert [edits(site.run()) for _ in range(2)] == [["1 edited record"], []]
+@pytest.mark.parametrize("during_the_purge", [False, True])
+@pytest.mark.parametrize(
+    ("then", "reported"),
+    [
+        ("insert into log (at) select at from log; update log set note = note", []),
+        ("update log set note = 'x' where id = 15", ["1 edited record"]),
+        ("update log set note = 'x' where id = 16", ["2 edited records"]),
+    ],
+)
+def test_an_edit_that_a_gate_has_reported_is_not_reported_again_but_another_is(
+    site, during_the_purge, then, reported
+):
+    site.install_log().archive(last=DAY1)
+    after = {Gated: lambda: site.sql(EDIT)} if during_the_purge else site.sql(EDIT)
+    assert "record was edited" in str(only(site.work_on(purge=True, after=after), Failed)[0].error)
+    site.sql(then)
+    assert [edits(site.run(last=DAY1)) for _ in range(2)] == [reported, []]
+    assert site.ids() == []
 
 
 def test_an_edit_is_reported_even_if_the_run_that_found_it_dies(site):

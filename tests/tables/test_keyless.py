@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from retention_assets.cli.main import app
 from retention_assets.format.lines import LineSet
-from retention_assets.run.outcomes import Archived, Failed
+from retention_assets.run.outcomes import Archived, Failed, Gated
 from tests.support.site import DAY1, only
 from tests.tables.tables import child
 
@@ -108,6 +108,17 @@ def test_a_changed_copy_is_reported(tables, change, edited, vanished):
         edited,
         vanished,
     )
+
+
+@EITHER_WAY
+def test_copies_that_are_rewritten_during_the_purge_are_no_change(tables, index):
+    site = tables.create(COPIES.format(index=index)).configure().site
+    expected = site.texts()
+    site.archive(last=DAY1)
+    site.configure(limits={"batch_rows": 40})  # so that several blocks share a transaction
+    rewrite = {Gated: lambda: site.sql("update log set due = due")}
+    assert only(site.work_on(purge=True, after=rewrite), Failed) == []
+    assert (site.texts(), history(site), len(site.manifests())) == ([], expected, 1)
 
 
 def test_a_pending_row_that_finishes_is_no_change_to_report(tables):

@@ -23,11 +23,11 @@ alter table {ledger}.tb_log_archive_run
     add column if not exists fingerprint numeric,
     -- We have lost track of which of the day's lines were purged.
     add column if not exists doubtful boolean not null default false,
-    -- Edited records that a new revision found, until a run has failed a check for them.
+    -- Edited records that a gate or a new revision found, until a run has failed a check for them.
     add column if not exists edits_to_report bigint not null default 0,
     add column if not exists edits_period text,
-    -- The revision's lines whose edit a gate has reported already.
-    add column if not exists reported_lines int8multirange not null default '{{}}';
+    -- Of the edits that were found last. Finding just those again adds nothing to report.
+    add column if not exists edits_digest text;
 
 alter table {ledger}.tb_log_archive_source
     -- Tells a ledger that was made anew from a backup or a copy of the one that wrote the journal.
