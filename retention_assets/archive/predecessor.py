@@ -3,32 +3,24 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import timedelta
 from functools import partial
 
-from psycopg.sql import SQL, Identifier
-
-from retention_assets.errors import Damage, ObjectCold
-from retention_assets.format.comparison import Excerpt, compare
+from retention_assets.archive.moves import moved_to_other_days, retimed_to_other_days
+from retention_assets.errors import Damage
+from retention_assets.format.comparison import Excerpt
 from retention_assets.format.first_format import find_blocks_online
 from retention_assets.format.history import Past, Succession, pasts_of, succeed
 from retention_assets.format.keys import stamp_of
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Earlier, Revision
-from retention_assets.format.records import CommonColumns, fields_of
+from retention_assets.format.records import CommonColumns
 from retention_assets.format.schema import Definition
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.purges import purged_lines
 from retention_assets.ledger.restores import Restored
-from retention_assets.postgres.compose import all_of, compose, joined
-from retention_assets.postgres.records.snapshot import reading
 from retention_assets.proof.day import LeasedDay
 
 log = logging.getLogger(__name__)
-
-_STILL_ONLINE = """
-select line from unnest({lines}::int8[], {values}) gone (line, {aliases})
-where exists (select from (select {key} from {table} where {scope}) t where {same_key})"""
 
 
 @dataclass(frozen=True)
@@ -91,7 +83,12 @@ def compare_with(
     while True:
         try:
             known = find_blocks_online(pasts, new) if unlisted else pasts
-            found = succeed(known, new, partial(_moved_to_other_days, day, since))
+            found = succeed(
+                known,
+                new,
+                partial(moved_to_other_days, day, since),
+                partial(retimed_to_other_days, day),
+            )
             return _without_effects_of_settings(found, old.manifest, new.definition)
         except Damage as damage:
             damaged = [past for past in pasts if past.name in damage.key]
@@ -120,68 +117,6 @@ def _pasts(day: LeasedDay, predecessor: Predecessor, restored: Restored) -> list
         doubtful = left if predecessor.doubtful else NO_LINES
         pasts[n] = replace(past, online=past.online | back, purged=left, doubtful=doubtful)
     return pasts
-
-
-def _moved_to_other_days(day: LeasedDay, since: str, gone: Excerpt) -> LineSet:
-    """The lines whose key has turned up in another day, since they were last known to be here.
-
-    That day may have been purged first, so its revisions since then count too. Of later days only
-    recent ones are read: runs count the rows that a day has left, so the move cannot be old.
-    """
-    key = day.source.root.schema.key
-    if not key or key != gone.definition.tables[0].key:
-        return NO_LINES
-    left = gone.only(gone.lines - _online_in_other_days(day, gone))
-    recently = stamp_of(day.clock() - timedelta(days=2))
-    for entry in day.ledger.entries().values() if left.lines else ():
-        after = since if entry.archive_date < day.date else max(since, recently)
-        if (
-            entry.archive_date != day.date
-            and entry.purged_count
-            and entry.key
-            and entry.key.stamp > after
-        ):
-            for revision in day.archive.revisions(entry.archive_date):
-                if left.lines and revision.stamp > after and revision.name not in entry.disowned:
-                    with suppress(Damage, ObjectCold):  # the line then stays, as a vanished one
-                        other = day.archive.excerpt(day.archive.load(revision))
-                        if other.definition.tables[0].key == key:
-                            left = left.only(compare(left, other).gone)
-    return gone.lines - left.lines
-
-
-def _online_in_other_days(day: LeasedDay, gone: Excerpt) -> LineSet:
-    source, root = day.source, day.source.root.schema
-    archived = {column.name: column.type for column in gone.definition.tables[0].columns}
-    columns = [root.column(name) for name in root.key]
-    if any(archived.get(c.name) != c.type or c.form == "array" for c in columns):
-        return NO_LINES
-    aliases = [SQL(f"k{n}") for n in range(len(columns))]
-    same_key = all_of(
-        source.root.equal(
-            c.name, Identifier("t", c.name), compose("gone.{k}::{type}", k=alias, type=SQL(c.type))
-        )
-        for c, alias in zip(columns, aliases, strict=True)
-    )
-    moved = []
-    for lines in gone.blocks():
-        records = [fields_of(text) for _, _, text in lines]
-        query = compose(
-            _STILL_ONLINE,
-            lines=[number for number, _, _ in lines],
-            values=joined(
-                compose("{v}::text[]", v=[str(record[name]) for record in records])
-                for name in root.key
-            ),
-            aliases=joined(aliases),
-            key=joined(map(Identifier, root.key)),
-            table=source.root.sql,
-            scope=all_of([source.scope, compose("({d}) is not true", d=source.of_day(day.date))]),
-            same_key=same_key,
-        )
-        with day.ledger.database.transaction("read", reading(source)) as transaction:
-            moved.append(LineSet.of(row.line for row in transaction.rows(query)))
-    return LineSet.union(moved)
 
 
 def _without_effects_of_settings(found: Succession, old: Definition, new: Definition) -> Succession:

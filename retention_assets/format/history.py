@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Change, Earlier
-from retention_assets.format.records import CommonColumns
+from retention_assets.format.records import CommonColumns, without_time_in_key
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,22 @@ class Succession:
     """As in `Differences`. It is not stored."""
 
 
+Finder = Callable[[Excerpt], LineSet]
+"""Picks out those of the lines whose row is in another day now."""
+
+
+def _none(_: Excerpt) -> LineSet:
+    return NO_LINES
+
+
 def succeed(
-    pasts: Sequence[Past], new: Excerpt, moved: Callable[[Excerpt], LineSet] = lambda _: NO_LINES
+    pasts: Sequence[Past], new: Excerpt, moved: Finder = _none, moved_by_time: Finder = _none
 ) -> Succession:
     """What a new revision leaves of the earlier ones, given oldest first.
 
     A line that should be online is replaced by the new line of its key, or else has vanished.
-    `moved` picks out those that are still online, in another day. A purged line stays for good.
+    `moved` looks in other days for its key, and `moved_by_time` for its key less the time.
+    A purged line stays for good.
     A vanished or doubtful line stays too, unless the very same record is in the new revision.
     """
     left = list(reversed(pasts))
@@ -66,11 +75,13 @@ def succeed(
             found = compare(old.only(past.online), new)
             elsewhere = moved(old.only(found.gone)) if found.gone else NO_LINES
             final = LineSet(extent.final for extent in old.extents)
-            edited, gone = found.edited, found.gone - elsewhere
-            if CommonColumns(old.definition, new.definition).same_days:
-                edited |= elsewhere & final
-            retimed = _with_another_time(old, gone, new.only(found.added))
-            edited, gone = edited | (retimed & final), gone - (retimed - final)
+            gone = found.gone - elsewhere
+            # If the settings have changed what a day is, a row can leave it without any edit.
+            same_days = CommonColumns(old.definition, new.definition).same_days
+            finder = moved_by_time if same_days else _none
+            retimed = _with_another_time(old, gone, new.only(found.added), finder)
+            edited = found.edited | (final & (retimed | elsewhere if same_days else retimed))
+            gone -= retimed - final
             if edited or gone:
                 changes.append(Change(name=past.name, edited=edited, vanished=gone))
             new, edits_sum = new.only(found.added), edits_sum + found.edits_sum
@@ -80,21 +91,18 @@ def succeed(
     return Succession(tuple(reversed(earlier)), tuple(reversed(changes)), edits_sum)
 
 
-def _with_another_time(old: Excerpt, gone: LineSet, added: Excerpt) -> LineSet:
-    """The gone lines whose row is among the added ones, with another time.
+def _with_another_time(old: Excerpt, gone: LineSet, added: Excerpt, elsewhere: Finder) -> LineSet:
+    """The gone lines whose row has another time now, among the added ones or in another day.
 
     A partitioned table's key includes the time, so such a row has a new key. We go by the rest of
     the key, where no other old line has that. No constraint makes it unique, so a final line counts
     as edited, and also stays in the history as vanished.
     """
-    time, (root, *children) = added.definition.time_column, added.definition.tables
-    if not (gone and added.lines and time in root.key and len(root.key) > 1):
+    if not (gone and (shorter := without_time_in_key(added.definition))):
         return NO_LINES
-    root = root.model_copy(update={"key": tuple(name for name in root.key if name != time)})
-    shorter = added.definition.model_copy(update={"tables": (root, *children)})
-    found = compare(old.only(gone), replace(added, definition=shorter))
+    left = compare(old.only(gone), replace(added, definition=shorter)).gone
+    paired = old.only((gone - left) | elsewhere(old.only(left)))
     key_of = CommonColumns(old.definition, shorter).key_of
-    paired = old.only(gone - found.gone)
     lines = {key_of(text): number for block in paired.blocks() for number, _, text in block}
     for block in old.blocks() if lines else ():
         for number, _, text in block:

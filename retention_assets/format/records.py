@@ -24,6 +24,11 @@ def fields_of(line: bytes) -> dict[str, Any]:
     return fields
 
 
+def keys_of(lines: bytes, definition: Definition) -> tuple[tuple[Any, ...], ...]:
+    records, key = map(fields_of, lines.split(b"\n")[:-1]), definition.key_or_time
+    return tuple(tuple(record[name] for name in key) for record in records)
+
+
 def _shallow(text: str) -> Iterator[str]:
     depth = copied = 0
     for token in _TOKEN.finditer(text):
@@ -109,6 +114,16 @@ class CommonColumns:
     def children(self, path: str) -> list[tuple[str, str]]:
         """The field and the path of each child that both have."""
         return self._children.get(path, [])
+
+
+def without_time_in_key(definition: Definition) -> Definition | None:
+    """None unless the key has the time, and something else."""
+    root, *children = definition.tables
+    rest = tuple(name for name in root.key if name != definition.time_column)
+    if rest in ((), root.key):
+        return None
+    root = root.model_copy(update={"key": rest})
+    return definition.model_copy(update={"tables": (root, *children)})
 
 
 def _layout(definition: Definition) -> list[object]:

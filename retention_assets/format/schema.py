@@ -97,3 +97,7 @@ class Definition(Frozen):
     """Each after the types that it is built from."""
     money: Money | None = None
     """None if no column holds money, or if the database writes it in dollars, as `$1,234.50`."""
+
+    @property
+    def key_or_time(self) -> tuple[str, ...]:
+        return self.tables[0].key or (self.time_column,)

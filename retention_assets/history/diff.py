@@ -12,7 +12,7 @@ from typing import Any, Literal
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.manifest import Change, Revision
-from retention_assets.format.records import CommonColumns, fields_of
+from retention_assets.format.records import CommonColumns, fields_of, without_time_in_key
 from retention_assets.format.schema import EXACT_FIELD, Definition
 from retention_assets.history.json_text import members, parts
 from retention_assets.store.archive import SourceArchive
@@ -70,19 +70,23 @@ def _records(
 ) -> Iterator[RecordChange]:
     before, after = archive.excerpt(old), archive.excerpt(new)
     rows = _Rows(old.manifest, new.manifest)
+    shorter = CommonColumns(old.manifest, without_time_in_key(new.manifest) or new.manifest)
     with closing(sqlite3.connect("")) as successors:  # an unnamed database spills to a file
         successors.execute("create table new (key, text)")
         successors.execute("create index by_key on new (key)")
+        # A line that counts as both edited and vanished has a successor with another time, if any.
+        keys = (rows.columns, shorter) if change.edited & change.vanished else (rows.columns,)
         if change.edited:
             differing = after.only(compare(before, after, by_key=False).added)
-            keyed = ((rows.columns.key_of(text), text) for _, _, text in _lines(differing))
+            keyed = ((by.key_of(text), text) for _, _, text in _lines(differing) for by in keys)
             successors.executemany("insert into new values (?, ?)", keyed)
         for number, final, text in _lines(before.only(change.edited | change.vanished)):
-            row = _Row(text.decode())
-            if change.vanished.within(range(number, number + 1)):
-                found = [rows.whole(row, "", "vanished")]
+            row, line = _Row(text.decode()), range(number, number + 1)
+            if change.edited.within(line):
+                key = (shorter if change.vanished.within(line) else rows.columns).key_of(text)
+                found = _closest(successors, rows, row, key) or [rows.whole(row, "", "moved")]
             else:
-                found = _closest(successors, rows, row) or [rows.whole(row, "", "moved")]
+                found = [rows.whole(row, "", "vanished")]
             yield RecordChange(old.key, new.key, number, final, found[0], tuple(found[1:]))
 
 
@@ -90,10 +94,12 @@ def _lines(excerpt: Excerpt) -> Iterator[tuple[int, bool, bytes]]:
     return (line for block in excerpt.blocks() for line in block)
 
 
-def _closest(successors: sqlite3.Connection, rows: "_Rows", row: "_Row") -> list[RowChange]:
+def _closest(
+    successors: sqlite3.Connection, rows: "_Rows", row: "_Row", key: str
+) -> list[RowChange]:
     """In a table with no key, several new lines can have the old one's time."""
     query = "select rowid, text from new where key = ? order by rowid limit ?"
-    candidates = successors.execute(query, [rows.columns.key_of(row.text.encode()), _CANDIDATES])
+    candidates = successors.execute(query, [key, _CANDIDATES])
     edits = {n: rows.edit(row, _Row(text.decode()), "") for n, text in candidates.fetchall()}
     if not edits:
         return []
