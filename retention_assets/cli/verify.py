@@ -19,7 +19,7 @@ from retention_assets.errors import ConfigError
 from retention_assets.words import count, printable
 
 if TYPE_CHECKING:
-    from retention_assets.history.chain import Finding
+    from retention_assets.history.chain import Defect
     from retention_assets.run.services import Services
 
 Heads = Annotated[
@@ -84,7 +84,7 @@ def _verify_source(
     archive, ledger = services.archive(name), services.ledger(name)
     findings: list[dict[str, Any]] = []
 
-    def report(day: date | None, found: "tuple[Finding, ...]") -> None:
+    def report(day: date | None, found: "tuple[Defect, ...]") -> None:
         for each in found:
             say(f"{name} {day or 'journal'}  {each}")
             facts = {"revision": each.revision, "superseded": each.superseded}

@@ -16,7 +16,7 @@ from retention_assets.store.journal import StoredJournal, Stranger, read_journal
 
 
 @dataclass(frozen=True)
-class Finding:
+class Defect:
     subject: str
     """What is wrong, as a sentence."""
     expected: str
@@ -32,9 +32,7 @@ class Finding:
         return self.subject + " The history does not need it." * self.superseded
 
     @classmethod
-    def of(
-        cls, fault: Mismatch, revision: str | None = None, superseded: bool = False
-    ) -> "Finding":
+    def of(cls, fault: Mismatch, revision: str | None = None, superseded: bool = False) -> "Defect":
         return cls(fault.problem, fault.expected, fault.found, revision, superseded)
 
 
@@ -44,7 +42,7 @@ class DayVerified:
     day: date
     revisions: tuple[Revision, ...]
     """The sound ones, oldest first."""
-    findings: tuple[Finding, ...]
+    findings: tuple[Defect, ...]
     expired: bool = False
     """The store's lifecycle rule has removed some or all of the day's history."""
     cold: tuple[str, ...] = ()
@@ -79,24 +77,24 @@ def check_day(
         check.follow(link)
     check.require_earlier_lines()
     unneeded = check.unneeded(links)
-    findings = [Finding.of(m, name, name in unneeded) for name, m in sorted(check.damage.items())]
+    findings = [Defect.of(m, name, name in unneeded) for name, m in sorted(check.damage.items())]
     findings += check.unreadable
 
     stranger = journal.unnamed(day, keys)
     if stranger and not journal.expects(stranger):
         again = read_journal(archive)  # a run may have begun since it was read
         if again.unnamed(day, keys) and not again.expects(stranger):
-            findings.append(Finding.of(Stranger(stranger)))
+            findings.append(Defect.of(Stranger(stranger)))
 
     names = {*check.record.disowned, *(link.name for link in links), *(key.name for key in keys)}
     numbers = {archive.key_of(day, name).revision for name in names}
     old = archive.has_expired(day_end(day, config.timezone))
     if not links and not check.seen and not old:
-        findings.append(Finding("The day has no archive.", "a revision", "none"))
+        findings.append(Defect("The day has no archive.", "a revision", "none"))
     elif len(numbers) < max(numbers, default=0) and not (old or check.record.disowned):
         present = ", ".join(map(str, sorted(numbers)))
         said = f"Of revisions 1 to {max(numbers)}, only {present} left a trace."
-        findings.append(Finding(said, f"1 to {max(numbers)}", present))
+        findings.append(Defect(said, f"1 to {max(numbers)}", present))
     faulty = {*check.damage, *check.expired, *check.cold, *(f.revision for f in check.unreadable)}
     return DayVerified(
         archive.source,
@@ -119,7 +117,7 @@ class _Check:
         self.damage: dict[str, Mismatch] = {}
         self.expired: set[str] = set()
         self.cold: set[str] = set()
-        self.unreadable: list[Finding] = []
+        self.unreadable: list[Defect] = []
 
     def read(self, key: RevisionKey) -> None:
         self.seen.add(key.name)
@@ -134,7 +132,7 @@ class _Check:
         except Unavailable:
             raise
         except StoreError as error:
-            refusal = Finding(str(error), "a readable file", "an error", key.name, unreadable=True)
+            refusal = Defect(str(error), "a readable file", "an error", key.name, unreadable=True)
             self.unreadable.append(refusal)
 
     def links(self, entry: Entry | None) -> Iterator[_Link]:

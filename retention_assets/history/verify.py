@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, timedelta
 from retention_assets.days import days_between, last_complete_day, require_range
 from retention_assets.errors import ConfigError, Damage, DatabaseError, ObjectCold
 from retention_assets.format.keys import RevisionKey
-from retention_assets.history.chain import DayVerified, Finding, check_day
+from retention_assets.history.chain import DayVerified, Defect, check_day
 from retention_assets.journal.refusals import NotOurArchive
 from retention_assets.journal.writer import Journal
 from retention_assets.ledger.days import Entry, Ledger
@@ -33,7 +33,7 @@ class JournalVerified:
     """The head's number."""
     chain: frozenset[str]
     """The SHA-256 of each entry that the head leads back to."""
-    findings: tuple[Finding, ...]
+    findings: tuple[Defect, ...]
 
 
 def ledger_entries(ledger: Ledger) -> dict[date, Entry]:
@@ -56,19 +56,17 @@ def verify_journal(archive: SourceArchive, ledger: Ledger) -> JournalVerified:
     """Reads every entry. `verify` compares the days with what the entries say."""
     retried = retrying(ledger.config.limits, archive.source)
     journal = retried(read_journal, archive, every_entry=True)
-    head, findings = journal.head, [Finding.of(damage) for damage in journal.damage]
+    head, findings = journal.head, [Defect.of(damage) for damage in journal.damage]
     if journal.cold:
         log.warning("%s: some of the journal is in cold storage, and was not read.", archive.source)
     if not head and retried(_needs_journal, archive):
-        findings.append(
-            Finding(f"The journal in {archive.prefix} is missing.", "a journal", "none")
-        )
+        findings.append(Defect(f"The journal in {archive.prefix} is missing.", "a journal", "none"))
     try:
         with suppress(ConfigError, DatabaseError):  # `verify` warns that the ledger is out of reach
             if has_head(ledger):
                 retried(Journal(ledger, archive).require_last, [head] if head else [])
     except NotOurArchive as refusal:
-        findings.append(Finding(str(refusal), "the ledger's head", "another"))
+        findings.append(Defect(str(refusal), "the ledger's head", "another"))
     return JournalVerified(
         head.sha256 if head else None,
         head.number if head else 0,
