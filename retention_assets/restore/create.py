@@ -31,6 +31,9 @@ from retention_assets.restore.create_keys import add_keys, drop_keys
 from retention_assets.restore.create_types import TypeNames
 from retention_assets.restore.destination import Destination, Slot, Target
 
+_Name = tuple[str, str]
+"""A table's schema and name."""
+
 _INTEGERS = ("smallint", "integer", "bigint")
 _ELSEWHERE = "Name another schema."
 
@@ -70,7 +73,8 @@ class Copies:
             _require_short_names(transaction, definitions)
             notes: list[str] = []
             types = TypeNames(transaction, definitions, self._schema)
-            versions = _versions(definitions)
+            latest = _latest_names(definitions)
+            versions = _versions(definitions, latest)
             names = _names(list(versions))
             tables = {
                 archived: self._target(names[archived], each, types, notes)
@@ -90,6 +94,10 @@ class Copies:
             old = [Identifier(self._schema, name) for name in names.values() if name in present]
             loaded = self._loaded(transaction, present, old_plan)
             if old_layout != layout or len(old) < len(names):
+                for name in {name for _, name in latest} - {*names.values()}:  # since renamed
+                    table = present.get(name)
+                    if table and table.comment.startswith(self._mark) and table.oid not in live:
+                        old.append(Identifier(self._schema, name))
                 transaction.raw(*[compose("drop table {t}", t=joined(old))] * bool(old), creates)
                 loaded = {}
             elif not in_use and (
@@ -110,7 +118,7 @@ class Copies:
             for position, target in enumerate(targets):
                 text = self._mark + ("" if position else json.dumps([layout, plan]))
                 transaction.raw(compose("comment on table {t} is {c}", t=target.sql, c=text))
-        tables |= {(d.tables[0].namespace, d.tables[0].name): targets[0] for d in definitions}
+        tables = {archived: tables[name] for archived, name in latest.items()}
         return Destination(tables, types, types.namespaces, tuple(notes), live=False), parts
 
     def note_loaded(self, part: Part) -> list[Composable]:
@@ -226,18 +234,36 @@ def _lost_rows(transaction: Transaction, target: Target, loaded: dict[str, LineS
     return rows < sum(map(len, loaded.values()))
 
 
-def _versions(definitions: Sequence[Definition]) -> dict[tuple[str, str], list[TableSchema]]:
-    """Each table as each revision has it. The source's own goes by the name that it had last."""
-    versions: dict[tuple[str, str], list[TableSchema]] = {}
+def _latest_names(definitions: Sequence[Definition]) -> dict[_Name, _Name]:
+    """The name that each table had last. `definitions` are newest first.
+
+    A table was renamed if a later one, which its revision does not have, is in its place.
+    """
+    latest: dict[_Name, _Name] = {}
+    in_place: dict[str, _Name] = {}
+    for definition in definitions:
+        own = {table.path: (table.namespace, table.name) for table in definition.tables}
+        for path, name in own.items():
+            successor = in_place.get(path, name)
+            if name not in latest:
+                latest[name] = name if successor in map(latest.get, own.values()) else successor
+            in_place[path] = latest[name]
+    return latest
+
+
+def _versions(
+    definitions: Sequence[Definition], latest: dict[_Name, _Name]
+) -> dict[_Name, list[TableSchema]]:
+    """Each table as each revision has it."""
+    versions: dict[_Name, list[TableSchema]] = {}
     for table in (table for definition in definitions for table in definition.tables):
-        named = table if table.path else definitions[0].tables[0]
-        versions.setdefault((named.namespace, named.name), []).append(table)
+        versions.setdefault(latest[table.namespace, table.name], []).append(table)
     return versions
 
 
-def _names(tables: list[tuple[str, str]]) -> dict[tuple[str, str], str]:
+def _names(tables: list[_Name]) -> dict[_Name, str]:
     """Tables from several schemas may share a name. The later ones get their schema in front."""
-    names: dict[tuple[str, str], str] = {}
+    names: dict[_Name, str] = {}
     for namespace, name in tables:
         names[namespace, name] = f"{namespace}_{name}" if name in names.values() else name
     return names

@@ -1,23 +1,25 @@
 """Takes deeply nested json out of lines, so that PostgreSQL can parse each such value by itself.
 
 A value that was as deep as the server accepts is too deep once it stands in a record, in an array.
+The same goes for the text of an array or a composite that holds one.
 """
 
 import json
+from collections import defaultdict
 
 from retention_assets.format.schema import EXACT_FIELD, Definition, TableSchema
 from retention_assets.history.json_text import members, parts
 
 DEEP_FIELD = "$deep"
-"""Says, for each column that was taken out of a row, which of the values is its own, from 1."""
+"""Says, for each column that was taken out of a row, which of its values is its own, from 1."""
 
 _DEEP = 400
 
 
 class DeepValues:
     def __init__(self) -> None:
-        self.types: list[str] = []
-        self.texts: list[str] = []
+        self.texts: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        """By the table's path and the column's name."""
 
     def take_from(self, lines: bytes, definition: Definition) -> bytes:
         rows = (
@@ -32,10 +34,12 @@ class DeepValues:
         fields, places = members(text), {}
         exact = json.loads(fields.pop(EXACT_FIELD, "{}"))
         for column in table.columns:
-            if column.form in ("json", "jsonb") and _may_be_deep(fields[column.name]):
-                self.types.append(column.form)
-                self.texts.append(exact.pop(column.name, fields[column.name]))
-                fields[column.name], places[column.name] = "null", len(self.texts)
+            value = fields[column.name]
+            if column.form in ("json", "jsonb", "text") and _may_be_deep(value):
+                texts = self.texts[table.path, column.name]
+                value = json.loads(value) if column.form == "text" else value
+                texts.append(exact.pop(column.name, value))
+                fields[column.name], places[column.name] = "null", len(texts)
         for child in definition.tables:
             if child.parent_path == table.path:
                 rows = (self._row(row, definition, child) for row in parts(fields[child.field]))

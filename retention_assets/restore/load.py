@@ -210,8 +210,8 @@ class Loader:
             else:
                 arguments = [records]
             parts.append(part)
-        statement = Statement(self.destination, parts[0].revision.manifest, staged, values.types)
-        cursor.execute(statement.text, [*arguments, *values.texts])
+        statement = Statement(self.destination, parts[0].revision.manifest, staged, values)
+        cursor.execute(statement.text, [*arguments, *statement.arguments])
         ((clashes, inserted, altered),) = cursor.fetchall()
         if any(clashes):
             numbers = {n: list(parts[n].lines) for n in {c[0] for own in clashes for c in own}}

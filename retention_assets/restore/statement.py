@@ -1,6 +1,6 @@
 """The one statement that inserts records with their children. PostgreSQL parses them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from psycopg.sql import SQL, Composable, Identifier
@@ -8,7 +8,7 @@ from psycopg.sql import SQL, Composable, Identifier
 from retention_assets.format.schema import EXACT_FIELD, Column, Definition, TableSchema
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.records.rows import with_queries
-from retention_assets.restore.deep_json import DEEP_FIELD
+from retention_assets.restore.deep_json import DEEP_FIELD, DeepValues
 from retention_assets.restore.destination import Destination, Slot, Target
 
 STAGED = SQL("pg_temp.retention_blocks")
@@ -49,15 +49,15 @@ class Statement:
     how many were inserted; and how many a trigger altered.
 
     $1 is one block's records as a JSON array, unless they are `staged`. The parameters that follow
-    are the `deep` values, given here by their types.
+    are `arguments`: those of the `deep` values that have a column to go into.
     """
 
     def __init__(
-        self, destination: Destination, definition: Definition, staged: bool, deep: Sequence[str]
+        self, destination: Destination, definition: Definition, staged: bool, deep: DeepValues
     ) -> None:
         self._destination, self._staged = destination, staged
-        self._deep = [SQL(f"${n}::{kind}") for n, kind in enumerate(deep, 1 if staged else 2)]
-        self._deep_types = deep
+        self._deep = deep.texts
+        self.arguments: list[str] = []
         self._tables: dict[str, tuple[TableSchema, Target]] = {}
         for table in definition.tables:
             target = destination.target(table)
@@ -128,7 +128,7 @@ class Statement:
         for position, column in enumerate(table.columns):
             if slot := target.slots.get(column.name):
                 alias = f"c{position}"
-                kind, value = self._value(column, slot, Identifier("r", alias))
+                kind, value = self._value(table, column, slot, Identifier("r", alias))
                 fields[alias] = joined([Identifier(column.name), kind], " ")
                 outputs.append(joined([value, Identifier(alias)], " as "))
         for position, (child, _) in enumerate(self._tables.values()):
@@ -176,7 +176,7 @@ class Statement:
         return compose(probe, join=_equal(table, table.join, table.join), differs=differs, **parts)
 
     def _value(
-        self, column: Column, slot: Slot, value: Composable
+        self, table: TableSchema, column: Column, slot: Slot, value: Composable
     ) -> tuple[Composable, Composable]:
         """The type to parse a field as, and the value for the slot."""
         same = column.type in slot.same_as
@@ -197,13 +197,19 @@ class Statement:
                 value=value,
                 kind=kind,
             )
-        if column.form in self._deep_types:
-            values = (
-                each if form == column.form else SQL("null")
-                for each, form in zip(self._deep, self._deep_types, strict=True)
+        if texts := self._deep.get((table.path, column.name)):
+            first = len(self.arguments) + (0 if self._staged else 1)
+            self.arguments += texts
+            cases = (
+                compose("when {n} then {p}::{kind}", n=n, p=SQL(f"${first + n}"), kind=kind)
+                for n in range(1, len(texts) + 1)
             )
-            deep = "coalesce((array[{values}])[(r.deep ->> {name})::int], {value})"
-            value = compose(deep, values=joined(values), name=column.name, value=value)
+            deep = "case (r.deep ->> {name})::int {cases} else ({value})::{kind} end"
+            value = compose(
+                deep, name=column.name, cases=joined(cases, " "), value=value, kind=kind
+            )
+            if column.form == "text":  # a domain might not take the null that stands in the line
+                kind = SQL("text")
         if same:
             return kind, value
         text = compose("case when num_nulls({v}) = 0 then concat({v}) end", v=value)

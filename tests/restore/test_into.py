@@ -245,3 +245,16 @@ def test_a_table_that_was_renamed_gets_the_rows_of_both_names(site, into):
     run(site)
     restore(site, into=into)
     assert [site.texts(f"{into or 'public'}.{t}") for t in ("log2", "item", "tag")] == before
+
+
+def test_a_renamed_child_comes_back_as_one_table_under_its_last_name(site):
+    before = family(install_family(site, rows=2, days=(DAY1, DAY2)))
+    run(site, last=DAY1)
+    restore(site, DAY1, DAY1)
+    site.sql("alter table item rename to part")
+    items = FAMILY["children"]["items"] | {"table": "part"}
+    run(site.configure(sources={"log": FAMILY | {"children": {"items": items}}}))
+    restore(site, DAY2, DAY2)
+    tables = site.sql("select tablename from pg_tables where schemaname = 'back' order by 1")
+    assert tables == [("log",), ("part",), ("tag",)]
+    assert [site.texts(f"back.{table}") for table in ("log", "part", "tag")] == before

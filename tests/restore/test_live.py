@@ -1,5 +1,7 @@
 import secrets
+from contextlib import suppress
 
+import psycopg
 import pytest
 
 from retention_assets.admin.grants import Roles, grants_script
@@ -256,3 +258,30 @@ def test_the_deepest_json_comes_back_with_the_rest_of_its_block(site, kind):
     restore(site)
     restore(site, into=None)
     assert family(site) == family(site, "back") == before
+
+
+@pytest.mark.parametrize("kind", ["jsonb", "json"])
+def test_the_deepest_json_comes_back_from_inside_arrays_and_composites(site, kind):
+    install_family(site, rows=3).sql(f"""
+        create type pair as (n int, doc {kind});
+        alter table log add docs {kind}[], add pair pair; alter table item add pairs pair[]""")
+    most = deepest(site, kind) + 20
+    for table, row, column, around in (
+        ("log", 1, "docs", "array[%s::text, null]"),
+        ("log", 2, "pair", "row(1, %s::text)"),
+        ("item", 31, "pairs", "array[row(1, %s::text)]"),
+    ):
+        for depth in range(most, 0, -2):
+            text = site.value(f"select {around}::text", nested(depth))
+            with suppress(psycopg.errors.StatementTooComplex):
+                site.sql(f"update {table} set {column} = %s where id = {row}", text)
+                break
+    site.sql("update log set pair = row(2, '[]') where id = 3")
+    before = family(site)
+    run(site)
+    restore(site)
+    site.sql("alter table log drop pair")  # its deep value now has nowhere to go
+    restore(site, into=None)
+    assert family(site, "back") == before
+    site.sql("alter table back.log drop pair")
+    assert family(site) == family(site, "back")
