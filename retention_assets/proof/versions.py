@@ -4,7 +4,6 @@ PostgreSQL lists each row's tableoid, ctid and xmin, in whatever order it meets 
 and hash the list, which costs far less here than there.
 """
 
-import binascii
 import json
 import struct
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +16,8 @@ from psycopg.sql import SQL, Composable
 
 from retention_assets.format.manifest import sha256
 from retention_assets.postgres.compose import compose
-from retention_assets.postgres.records.rows import FINGERPRINT, named
+from retention_assets.postgres.records.ctid_lists import CTID, as_text
+from retention_assets.postgres.records.rows import FINGERPRINT, named, unhex
 from retention_assets.postgres.source import Table
 
 # A partition has its own columns in the catalog, which can be altered while it is detached.
@@ -27,15 +27,13 @@ string_agg({version}, '') filter (where not final) as pending_versions,
 (select json_object_agg(leaf, concat_ws(' ', pg_relation_filenode(leaf),
             (select array_agg(xmin order by attnum) from pg_attribute
              where attrelid = leaf and attnum > 0)))
- from unnest({oids}) leaf) as layouts,
-{fingerprint} as fingerprint"""
-_PARTITIONS = "array_agg(distinct rel)"
+ from unnest({oids}) leaf where leaf is not null) as layouts,
+{one_oid} as one_oid, {fingerprint} as fingerprint"""
+_VERSION = "tidsend(place) || xidsend(writer)"
 
-_VERSION = SQL("oidsend(rel) || tidsend(place) || xidsend(writer)")
-_FIELDS = np.dtype([("oid", ">u4"), ("page", ">u4"), ("item", ">u2"), ("xmin", ">u4")])
+_FIELDS = np.dtype([("oid", ">u4"), ("ctid", CTID), ("xmin", ">u4")])
 _WHOLE = np.dtype("S14")
-_CTID = np.dtype("S10")
-"""The same bytes without the xmin."""
+_OID_AND_CTID = np.dtype("S10")
 
 Ctid = tuple[int, str]
 """A row's tableoid and ctid, which together tell it from every other row in a snapshot."""
@@ -61,9 +59,16 @@ class Versions:
 
 def aggregates(table: Table, *, fingerprint: bool = False) -> Composable:
     """Over a table's rows, with the columns that `links` gives them. `digest` reads the result."""
-    oids = compose(_PARTITIONS if table.partitioned else "array[{oid}::oid]", oid=table.oid)
+    if table.partitioned:
+        version, one_oid, oids = f"oidsend(rel) || {_VERSION}", "null", "array_agg(distinct rel)"
+    else:  # it is quicker to send the tableoid once
+        version, one_oid, oids = _VERSION, "min(rel)", "array[min(rel)]"
     return compose(
-        _AGGREGATES, version=_VERSION, oids=oids, fingerprint=FINGERPRINT if fingerprint else 0
+        _AGGREGATES,
+        version=SQL(version),
+        one_oid=SQL(one_oid),
+        oids=SQL(oids),
+        fingerprint=FINGERPRINT if fingerprint else 0,
     )
 
 
@@ -73,11 +78,11 @@ def digest(definition: str, result: PGresult, without: bytes = b"") -> Versions:
     `definition` is everything besides the row versions that decides what the lines say. Final rows
     that are among the `packed` ctids of `without` are left out, whichever table they are in.
     """
-    final = list(map(_listed, named(result, "final_versions")))
+    final = _listed(result, "final_versions")
     if without:
-        unwanted = np.frombuffer(without, _CTID)
-        final = [rows[~np.isin(rows.view(_WHOLE).astype(_CTID), unwanted)] for rows in final]
-    pending = list(map(_listed, named(result, "pending_versions")))
+        unwanted = np.frombuffer(without, _OID_AND_CTID)
+        final = [f[~np.isin(f.view(_WHOLE).astype(_OID_AND_CTID), unwanted)] for f in final]
+    pending = _listed(result, "pending_versions")
     layouts = [json.loads(each or b"{}") for each in named(result, "layouts")]
     return Versions(
         _digest(definition, final, layouts),
@@ -91,8 +96,8 @@ def digest(definition: str, result: PGresult, without: bytes = b"") -> Versions:
 
 def final_ctids(result: PGresult) -> list[Ctid]:
     """Of the first table's final rows, in the order in which the aggregates met them."""
-    rows = _listed(named(result, "final_versions")[0]).tolist()
-    return [(oid, f"({page},{item})") for oid, page, item, _ in rows]
+    rows = _listed(result, "final_versions")[0]
+    return list(zip(rows["oid"].tolist(), as_text(rows["ctid"]), strict=True))
 
 
 def packed(ctids: Iterable[Ctid]) -> bytes:
@@ -100,8 +105,17 @@ def packed(ctids: Iterable[Ctid]) -> bytes:
     return b"".join(struct.pack(">IIH", *each) for each in fields)
 
 
-def _listed(bytea: bytes | None) -> NDArray[np.void]:
-    return np.frombuffer(binascii.a2b_hex(memoryview(bytea or b"")[len(r"\x") :]), _FIELDS)
+def _listed(result: PGresult, column: str) -> list[NDArray[np.void]]:
+    tables = []
+    for bytea, one_oid in zip(named(result, column), named(result, "one_oid"), strict=True):
+        if one_oid is None:
+            tables.append(unhex(bytea, _FIELDS))
+            continue
+        sent = unhex(bytea, np.dtype(_FIELDS.descr[1:]))
+        rows = np.empty(len(sent), _FIELDS)
+        rows["oid"], rows[["ctid", "xmin"]] = int(one_oid), sent
+        tables.append(rows)
+    return tables
 
 
 def _by_partition(rows: NDArray[np.void]) -> dict[int, int]:

@@ -1,21 +1,31 @@
 """Lists of ctids. They grow with the table, so they wait in a temporary file."""
 
-import itertools
 import sqlite3
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from retention_assets.errors import Refused
 
 CTIDS_PER_STATEMENT = 100_000
 """About how many ctids one statement is given, where a list can be split."""
 
+CTID = np.dtype("S6")
+"""As `tidsend` writes it: the page, and then the item. These bytes sort as ctids do."""
+CtidArray = NDArray[np.bytes_]
+
+_FIELDS = np.dtype([("page", ">u4"), ("item", ">u2")])
+_ROWS_ON_A_FULL_PAGE = 8
+
 _TABLES = """
 pragma journal_mode = off;
-create table parts (list integer, count integer, ctids text);
-create index by_list on parts (list, count)"""
+create table parts (list integer, first blob, last blob, count integer, ctids blob);
+create index by_list on parts (list, first, last, count)"""
 
 
 class CtidLists:
@@ -27,11 +37,12 @@ class CtidLists:
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
-    def add(self, number: int, ctids: str) -> None:
-        """`ctids` is the text of an array, without its braces."""
-        self.query("insert into parts values (?, ?, ?)", number, ctids.count("("), ctids)
+    def add(self, number: int, ctids: CtidArray) -> None:
+        ctids = np.sort(ctids, kind="stable")
+        values = ctids[:1].tobytes(), ctids[-1:].tobytes(), len(ctids), ctids.tobytes()
+        self.query("insert into parts values (?, ?, ?, ?, ?)", number, *values)
 
-    def query(self, statement: str, *values: object) -> list[tuple[int | str, ...]]:
+    def query(self, statement: str, *values: object) -> list[Any]:
         try:
             with self._lock:
                 return self._file.execute(statement, values).fetchall()
@@ -52,48 +63,48 @@ class Ctids:
     lists: CtidLists
     first: int
     last: int
+    is_sample: bool = False
 
     @property
     def count(self) -> int:
         query = "select coalesce(sum(count), 0) from parts where list between ? and ?"
         return int(self.lists.query(query, self.first, self.last)[0][0])
 
-    def arrays(self, size: int = CTIDS_PER_STATEMENT) -> Iterator[str]:
-        """Arrays of about that many ctids. There is at least one."""
-        parts: list[str] = []
-        count = 0
-        for part in self._parts():
-            if count >= size:
-                yield _array(parts)
-                parts, count = [], 0
-            parts.append(part)
-            count += part.count("(")
-        yield _array(parts)
+    def arrays(self, size: int = CTIDS_PER_STATEMENT) -> Iterator[CtidArray]:
+        """At least one sorted array, of about that many ctids. Each begins after the last ends."""
+        query = "select rowid, first, last from parts where list between ? and ? order by first"
+        gathered, reached = bytearray(), b""
+        for rowid, first, last in self.lists.query(query, self.first, self.last):
+            if len(gathered) >= size * CTID.itemsize and first > reached:
+                yield np.sort(np.frombuffer(gathered, CTID), kind="stable")
+                gathered = bytearray()
+            gathered += self.lists.query("select ctids from parts where rowid = ?", rowid)[0][0]
+            reached = max(reached, last)
+        yield np.sort(np.frombuffer(gathered, CTID), kind="stable")
 
     def every(self, step: int) -> "Ctids":
         if step == 1:
             return self
-        sample, ctids = CtidLists(), itertools.chain.from_iterable(map(_split, self._parts()))
-        sample.add(0, ",".join(itertools.islice(ctids, 0, None, step)))
-        return sample[0]
+        sample = CtidLists()
+        for ctids in self.arrays():
+            sample.add(0, ctids[::step])
+        return Ctids(sample, 0, 0, is_sample=True)
 
     def deal(self, first: int, counts: Iterable[int]) -> None:
         """Hands out that many to each list from `first` on, and the rest to the one after them."""
-        ctids = (ctid for part in self._parts() for ctid in dict.fromkeys(_split(part)))
-        for number, count in enumerate([*counts, None], first):
-            share = itertools.islice(ctids, count)
-            while part := ",".join(itertools.islice(share, CTIDS_PER_STATEMENT)):
-                self.lists.add(number, part)
-
-    def _parts(self) -> Iterator[str]:
-        query = "select rowid from parts where list between ? and ? order by list, rowid"
-        for (rowid,) in self.lists.query(query, self.first, self.last):
-            yield str(self.lists.query("select ctids from parts where rowid = ?", rowid)[0][0])
+        arrays, rest = map(np.unique, self.arrays()), np.empty(0, CTID)
+        for number, wanted in enumerate([*counts, self.count], first):
+            while wanted and len(rest := rest if len(rest) else next(arrays, rest)):
+                share, rest = rest[:wanted], rest[wanted:]
+                self.lists.add(number, share)
+                wanted -= len(share)
 
 
-def _array(parts: list[str]) -> str:
-    return "{" + ",".join(filter(None, parts)) + "}"
+def as_text(ctids: CtidArray) -> list[str]:
+    return [f"({page},{item})" for page, item in ctids.view(_FIELDS).tolist()]
 
 
-def _split(part: str) -> list[str]:
-    return part.replace('","', '" "').split()
+def fill_their_pages(ctids: CtidArray) -> bool:
+    """Whether it costs less to read all pages from the first to the last than to fetch each row."""
+    pages = ctids.view(_FIELDS)["page"]
+    return len(pages) > 0 and len(pages) > _ROWS_ON_A_FULL_PAGE * int(pages[-1] - pages[0])

@@ -13,9 +13,9 @@ from retention_assets.days import day_start
 from retention_assets.parallel import in_order
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.partitions import lock_partitions
-from retention_assets.postgres.records.ctid_lists import CTIDS_PER_STATEMENT, CtidLists, Ctids
+from retention_assets.postgres.records.ctid_lists import CTID, CTIDS_PER_STATEMENT, CtidLists, Ctids
 from retention_assets.postgres.records.cursors import each_row
-from retention_assets.postgres.records.rows import FINGERPRINT, number, texts
+from retention_assets.postgres.records.rows import FINGERPRINT, number, unhex
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.spans import Span, among_copies, sort_keys
 from retention_assets.postgres.source import Source
@@ -26,7 +26,7 @@ _PAGES_PER_SCAN = 32_768
 
 # By rank, so that rows of two partitions with one ctid are never put in different parts.
 _CTIDS = """
-select bucket, array_agg(place), count(*), {fingerprint}
+select bucket, string_agg(tidsend(place), ''), {fingerprint}
 from (select *, rank() over (partition by bucket order by place) / {most} as part
       from ({rows}) r where place is not null) r
 group by bucket, part order by bucket, part"""
@@ -55,12 +55,11 @@ class NotedDay:
     fingerprint: int
 
     def is_still_there(self, snapshot: Snapshot) -> bool:
-        """False if any of them was updated, deleted or moved. It says nothing of new rows."""
+        """False if any of them was updated, deleted or moved. It may overlook new rows."""
         source = snapshot.source
 
-        def look(ctids: str) -> tuple[int, int]:
-            rows = _rows(source, Span(self.day).at(source, ctids))
-            found = compose(_BY_TIME, by_time=0, rows=rows)
+        def look(condition: Composable) -> tuple[int, int]:
+            found = compose(_BY_TIME, by_time=0, rows=_rows(source, condition))
             with snapshot.worker() as transaction:
                 (sums,) = transaction.raw(
                     compose(_STILL_THERE, fingerprint=FINGERPRINT, rows=found)
@@ -69,7 +68,8 @@ class NotedDay:
 
         if not self.rows:
             return True
-        sums = in_order(look, self.ctids.arrays(), snapshot.database.limits.workers)
+        conditions = Span(self.day, ctids=self.ctids).conditions(source)
+        sums = in_order(look, conditions, snapshot.database.limits.workers)
         return [*map(sum, zip(*sums, strict=True))] == [self.rows, self.fingerprint]
 
 
@@ -132,18 +132,11 @@ def _locate(snapshot: Snapshot, whole: Span, spans: list[Span]) -> list[Span]:
     runs = list(pairwise([*firsts, len(spans)]))
     numbers = [first + len(spans) * (stop - first > 1) for first, stop in runs]
     bounds = [spans[first].start or () for first in firsts[1:]]
-    conditions: Iterable[Composable] = (
-        [whole.condition(source)]
-        if whole.ctids is None
-        else (whole.at(source, ctids) for ctids in whole.ctids.arrays())
-    )
 
     def scan(condition: Composable) -> None:
         _note(snapshot, lists, _bucketed(source, bounds, condition), SQL("0"), numbers)
 
-    # Of identical rows, the order in which they are noted decides which block gets which.
-    workers = snapshot.database.limits.workers if len(runs) == len(spans) else 1
-    list(in_order(scan, conditions, workers, ahead=0))
+    list(in_order(scan, whole.conditions(source), snapshot.database.limits.workers, ahead=0))
     for (first, stop), own in zip(runs, numbers, strict=True):
         if own != first:
             lists[own].deal(first, map(_copies, spans[first : stop - 1]))
@@ -166,9 +159,9 @@ def _note(
     query, parts = compose(_CTIDS, most=CTIDS_PER_STATEMENT, rows=rows, fingerprint=fingerprint), []
     with snapshot.reader() as transaction:
         for result in each_row(transaction, query, per_trip=_LISTS_PER_TRIP):
-            bucket, ctids, count, sum_of_hashes = texts(result, 0)
-            lists.add(numbers[int(bucket)], ctids[1:-1])
-            parts.append((int(bucket), int(count), int(sum_of_hashes)))
+            bucket, ctids = number(result, 0, 0), unhex(result.get_value(0, 1), CTID)
+            lists.add(numbers[bucket], ctids)
+            parts.append((bucket, len(ctids), number(result, 0, 2)))
     return parts
 
 

@@ -4,9 +4,13 @@ Rendering, counting and deleting all walk the same links, so they cannot disagre
 children belong to a record.
 """
 
+import binascii
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from psycopg.pq.abc import PGresult
 from psycopg.sql import SQL, Composable, Identifier
 
@@ -29,6 +33,11 @@ def named(result: PGresult, name: str) -> list[bytes | None]:
     """The first row's value in each column of that name."""
     columns = range(result.nfields)
     return [result.get_value(0, n) for n in columns if result.fname(n) == name.encode()]
+
+
+def unhex(bytea: bytes | None, kind: "np.dtype[Any]") -> NDArray[Any]:
+    """A bytea that holds one value of this kind after another."""
+    return np.frombuffer(binascii.a2b_hex(memoryview(bytea or b"")[len(r"\x") :]), kind)
 
 
 def texts(result: PGresult, row: int) -> tuple[str, ...]:
@@ -84,7 +93,7 @@ def links(
     condition = all_of([condition, source.final]) if only_final else condition
     root = source.root
     outputs = _outputs(source, root, carried, whole)
-    found = [Link(rows_of(root), root.sql, None, condition, outputs)]
+    found = [Link(rows_of(root), _alone(root), None, condition, outputs)]
     for child in source.tables[1:]:
         parent = source.tables[child.parent or 0]
         joins, probes = _joins(child, parent), [] if day else _probes(source, child, parent)
@@ -95,7 +104,7 @@ def links(
             above, conditions = compose("{parent} p", parent=rows_of(parent)), joins + probes
             inherited = {name: SQL(f"p.{name}") for name in carried}
         conditions = [*conditions, *_pruning(source, child)]
-        target = compose("{table} c", table=child.sql)
+        target = compose("{table} c", table=_alone(child))
         outputs = _outputs(source, child, inherited, whole)
         found.append(Link(rows_of(child), target, above, all_of(conditions), outputs))
     return found
@@ -104,6 +113,11 @@ def links(
 def with_queries(queries: Sequence[tuple[Composable, Composable]]) -> Composable:
     parts = (compose("{name} as ({query})", name=name, query=query) for name, query in queries)
     return compose("with {parts}", parts=joined(parts, ",\n"))
+
+
+def _alone(table: Table) -> Composable:
+    """So that the rows of a plain table have one tableoid, even if it gains an heir meanwhile."""
+    return table.sql if table.partitioned else compose("only {table}", table=table.sql)
 
 
 def _outputs(

@@ -5,7 +5,7 @@ rows apart, so where they fill several blocks, a bound also says how many copies
 Which copies those are is decided in each snapshot, by their ctids.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
 
@@ -13,7 +13,12 @@ from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from retention_assets.days import day_end, day_start, period
 from retention_assets.postgres.compose import all_of, compose, joined
-from retention_assets.postgres.records.ctid_lists import Ctids
+from retention_assets.postgres.records.ctid_lists import (
+    CTIDS_PER_STATEMENT,
+    Ctids,
+    as_text,
+    fill_their_pages,
+)
 from retention_assets.postgres.source import Source
 
 Bound = tuple[str, ...]
@@ -21,6 +26,14 @@ Bound = tuple[str, ...]
 
 _MAX_CTIDS = 1_000_000
 _DIGEST = """(left(encode(sha256(textsend(row({columns})::text)), 'hex'), 32) collate "C")"""
+
+# `is true` hides the bounds, or the planner would read the whole day by an index on them.
+_BETWEEN_CTIDS = "ctid between {first}::tid and {last}::tid and ({bounds}) is true"
+_AT_CTIDS = "ctid = any({ctids}::tid[]) and ({bounds}) is true"
+# Pruning needs the day in plain sight. The subquery makes the ctids look cheap to fetch. Should an
+# index win even so, their second copy makes a hashed filter.
+_AT_CTIDS_OF_PARTITIONS = """{day} and ctid = any((select {ctids}::tid[])::tid[])
+    and (ctid = any({ctids}::tid[])) is true and ({bounds}) is true"""
 
 
 def sort_keys(source: Source, column: Callable[[str], Composable] = Identifier) -> list[Composable]:
@@ -64,23 +77,31 @@ class Span:
 
     def condition(self, source: Source) -> Composable:
         """True for its rows. Without ctids, a span of copies takes in all the copies."""
-        copies = among_copies(source, self.start) or among_copies(source, self.end)
-        if self.ctids is None or (self.ctids.count > _MAX_CTIDS and not copies):
+        if self.ctids and self.ctids.count > _MAX_CTIDS and not self._has_copies(source):
             return self._within_bounds(source)
-        return self.at(source, next(self.ctids.arrays(_MAX_CTIDS)))
+        return next(self.conditions(source, _MAX_CTIDS))
 
-    def at(self, source: Source, ctids: str) -> Composable:
-        """True for those of its rows that lie at these ctids."""
-        # `is true` hides the bounds, or the planner would read the whole day by an index on them.
-        if not source.root.partitioned:
-            template = "ctid = any({ctids}::tid[]) and ({bounds}) is true"
-        else:
-            # Pruning needs the day in plain sight. The subquery makes the ctids look cheap to
-            # fetch. Should an index win even so, their second copy makes a hashed filter.
-            template = """{day} and ctid = any((select {ctids}::tid[])::tid[])
-                and (ctid = any({ctids}::tid[])) is true and ({bounds}) is true"""
+    def conditions(self, source: Source, rows: int = CTIDS_PER_STATEMENT) -> Iterator[Composable]:
+        """Each of its rows meets exactly one. If it has ctids, each is for about that many rows."""
         bounds = self._within_bounds(source)
-        return compose(template, day=source.of_day(self.day), bounds=bounds, ctids=ctids)
+        if self.ctids is None:
+            yield bounds
+            return
+        listed_only = self.ctids.is_sample or self._has_copies(source) or source.root.partitioned
+        for ctids in self.ctids.arrays(rows):
+            if fill_their_pages(ctids) and not listed_only:
+                first, last = as_text(ctids[[0, -1]])
+                yield compose(_BETWEEN_CTIDS, first=first, last=last, bounds=bounds)
+            else:
+                yield compose(
+                    _AT_CTIDS_OF_PARTITIONS if source.root.partitioned else _AT_CTIDS,
+                    day=source.of_day(self.day),
+                    bounds=bounds,
+                    ctids="{" + ",".join(f'"{each}"' for each in as_text(ctids)) + "}",
+                )
+
+    def _has_copies(self, source: Source) -> bool:
+        return among_copies(source, self.start) or among_copies(source, self.end)
 
     def _within_bounds(self, source: Source) -> Composable:
         start = self.start or (source.time.text(day_start(self.day, source.timezone)),)
