@@ -7,14 +7,18 @@ from typing import Any
 from dagster import Config, Nothing, OpDefinition, OpExecutionContext, Out, Output, op
 from pydantic import Field
 
-from retention_assets.graph.internals import keep_connection
+from retention_assets.graph.event_writer import EventWriter
+from retention_assets.graph.internals import Event, keep_connection
 from retention_assets.graph.names import Names
-from retention_assets.graph.recorder import Event
+from retention_assets.graph.recorder import Recorder
 from retention_assets.graph.refresh import PLANNED, refresh
 from retention_assets.graph.steps import day_in_config, recording
 from retention_assets.run.catch_up import Request, run
-from retention_assets.run.outcomes import NotPurged, Outcome
-from retention_assets.run.summary import Summary
+from retention_assets.run.outcomes import Failed, NotPurged, Outcome
+from retention_assets.run.summary import summed_up
+
+_OUTCOMES_OF_A_SHORT_RUN = 30
+"""They take about as long to store as an `EventWriter` takes to start."""
 
 
 class CatchUp(Config):
@@ -59,19 +63,49 @@ def catch_up_op(
         keep_connection(context.instance)
         with recording(context, names) as recorder:
             services = recorder.services
-            summary = Summary(services.config)
-            worked_on: set[tuple[str, date | None]] = set()
-            for outcome in watch(run(services, config.request())):
-                summary.add(outcome)
-                which = outcome.source, outcome.day
-                # Years of days may only go on waiting. `refresh` records them if that is news.
-                waits = isinstance(outcome, NotPurged) and outcome.reason in PLANNED
-                if not waits or which in worked_on:
-                    worked_on.add(which)
-                    yield from recorder.record(outcome)
+            outcomes = summed_up(
+                services.config, watch(run(services, config.request())), context.log.info
+            )
+            yield from _record(context, recorder, _worth_recording(outcomes))
             for source in services.config.chosen_sources(config.sources):
                 yield from refresh(recorder, source)
-            context.log.info(str(summary))
         yield Output(None)
 
     return catch_up
+
+
+def _worth_recording(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+    """Years of days may only go on waiting. `refresh` records them if that is news."""
+    worked_on: set[tuple[str, date | None]] = set()
+    for outcome in outcomes:
+        waits = isinstance(outcome, NotPurged) and outcome.reason in PLANNED
+        if not waits or (outcome.source, outcome.day) in worked_on:
+            worked_on.add((outcome.source, outcome.day))
+            yield outcome
+
+
+def _record(
+    step: OpExecutionContext, recorder: Recorder, outcomes: Iterable[Outcome]
+) -> Iterator[Event]:
+    """After a stretch with no failure, a writer takes over until the next one.
+
+    A failure is stored before the engine goes on, since it then notes an edit as reported.
+    """
+    writer, in_a_row = None, 0
+    try:
+        for outcome in outcomes:
+            in_a_row = 0 if isinstance(outcome, Failed) else in_a_row + 1
+            if in_a_row > _OUTCOMES_OF_A_SHORT_RUN and step.instance.is_persistent:
+                writer, recorder.finds_targets = writer or EventWriter(step), False
+                writer.send(recorder.record(outcome))
+                continue
+            if writer:
+                writer.finish()
+            writer, recorder.finds_targets = None, True
+            yield from recorder.record(outcome)
+        if writer:
+            writer.finish()
+    finally:
+        recorder.finds_targets = True
+        if writer:
+            writer.end()

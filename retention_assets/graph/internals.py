@@ -3,10 +3,13 @@
 pyproject.toml keeps Dagster's range narrow for these. Check each when you widen it.
 """
 
+import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from typing import Any
 
 from dagster import (
@@ -14,7 +17,11 @@ from dagster import (
     AssetCheckKey,
     AssetCheckSpec,
     AssetKey,
+    AssetMaterialization,
+    AssetObservation,
     AssetRecordsFilter,
+    DagsterEvent,
+    DagsterEventType,
     DagsterInstance,
     DagsterRun,
     OpExecutionContext,
@@ -24,8 +31,12 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData,
 )
 from dagster._core.event_api import PartitionKeyFilter
+from dagster._core.events import AssetObservationData, StepMaterializationData
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
+from dagster._core.storage.event_log import SqlEventLogStorage
+from dagster._record import copy
 
+Event = AssetMaterialization | AssetObservation | AssetCheckEvaluation
 Target = AssetCheckEvaluationTargetMaterializationData
 
 NO_LOG_CAPTURE = {
@@ -48,6 +59,10 @@ def latest_materialization(instance: DagsterInstance, asset: AssetKey, day: date
         (Target(storage_id=r.storage_id, run_id=r.run_id, timestamp=r.timestamp) for r in found),
         None,
     )
+
+
+def with_target(evaluation: AssetCheckEvaluation, target: Target | None) -> AssetCheckEvaluation:
+    return copy(evaluation, target_materialization_data=target)
 
 
 def check_results(
@@ -132,10 +147,53 @@ def steps_of(instance: DagsterInstance, run: DagsterRun) -> list[str]:
 
 
 def keep_connection(instance: DagsterInstance) -> None:
-    """Otherwise dagster-postgres connects anew for each statement, three times for a check."""
-    instance.event_log_storage.optimize_for_webserver(
-        statement_timeout=600_000, pool_recycle=30, max_overflow=8
-    )
+    """Otherwise dagster-postgres connects anew for each statement, three times for a check.
+
+    It would also ask the catalog, for each check, whether it has the table for checks.
+    """
+    storage = instance.event_log_storage
+    storage.optimize_for_webserver(statement_timeout=600_000, pool_recycle=30, max_overflow=8)
+    if isinstance(storage, SqlEventLogStorage):
+        storage.has_table = cache(storage.has_table)  # type: ignore[method-assign]
+
+
+def address_of(step: OpExecutionContext) -> dict[str, Any]:
+    """What `reporting_to` needs. The instance must be persistent."""
+    context = step.get_step_execution_context()
+    return {
+        "instance": step.instance.get_ref(),
+        "run_id": step.run.run_id,
+        "fields": {
+            "job_name": context.job_name,
+            "step_handle": context.step.handle,
+            "node_handle": context.step.node_handle,
+            "step_kind_value": context.step.kind.value,
+            "logging_tags": context.event_tags,
+        },
+    }
+
+
+@contextmanager
+def reporting_to(
+    address: dict[str, Any],
+) -> Iterator[tuple[DagsterInstance, Callable[[Event], None]]]:
+    """No public call lets another process store an event as one of a step's."""
+
+    def report(event: Event) -> None:
+        data: Any = event
+        kind = DagsterEventType.ASSET_CHECK_EVALUATION
+        if isinstance(event, AssetMaterialization):
+            kind, data = DagsterEventType.ASSET_MATERIALIZATION, StepMaterializationData(event)
+        elif isinstance(event, AssetObservation):
+            kind, data = DagsterEventType.ASSET_OBSERVATION, AssetObservationData(event)
+        stored = DagsterEvent(
+            kind.value, event_specific_data=data, message=event.description, **address["fields"]
+        )
+        instance.report_dagster_event(stored, address["run_id"], logging.DEBUG)
+
+    with DagsterInstance.from_ref(address["instance"]) as instance:
+        keep_connection(instance)
+        yield instance, report
 
 
 def spare_cursor(instance: DagsterInstance, key: str) -> str | None:

@@ -13,9 +13,8 @@ from dagster import (
 )
 
 from retention_assets.errors import ConfigError
-from retention_assets.graph.internals import keep_in_view
+from retention_assets.graph.internals import Event, keep_in_view
 from retention_assets.graph.names import Names
-from retention_assets.graph.recorder import Event
 from retention_assets.graph.steps import recording
 from retention_assets.retries import retrying
 from retention_assets.run.outcomes import Gated, Outcome

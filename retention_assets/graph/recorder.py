@@ -9,6 +9,7 @@ from dagster import (
     AssetCheckEvaluation,
     AssetCheckKey,
     AssetCheckSeverity,
+    AssetKey,
     AssetMaterialization,
     AssetObservation,
     DagsterInstance,
@@ -19,7 +20,7 @@ from retention_assets.alerts.alert import EDITED_ROWS
 from retention_assets.days import day_end, day_start, period
 from retention_assets.graph import metadata
 from retention_assets.graph.events import PENDING_AGE, ROW_COUNT, VANISHED_ROWS, Fault
-from retention_assets.graph.internals import Target, check_results, latest_materialization
+from retention_assets.graph.internals import Event, Target, check_results, latest_materialization
 from retention_assets.graph.names import Names
 from retention_assets.history.chain import DayVerified
 from retention_assets.ledger.days import Entry
@@ -37,8 +38,6 @@ from retention_assets.run.services import Services
 from retention_assets.store.lake import Copied
 from retention_assets.words import count
 
-Event = AssetMaterialization | AssetObservation | AssetCheckEvaluation
-
 _NO_EDIT = "No edit to report."
 
 
@@ -50,7 +49,9 @@ class Recorder:
     ) -> None:
         self.instance, self.log, self.services, self.names = instance, log, services, names
         self.faults: list[Fault] = []
-        self._targets: dict[tuple[str, date], Target | None] = {}
+        self.finds_targets = True
+        """False while an `EventWriter` stores the events, and does that instead."""
+        self._targets: dict[tuple[AssetKey, date], Target | None] = {}
         self._purge_notes: dict[tuple[str, date], str] = {}
 
     def record(self, outcome: Outcome | DayVerified) -> Iterator[Event]:
@@ -152,9 +153,9 @@ class Recorder:
         self, entry: Entry, facts: dict[str, Any], description: str | None = None
     ) -> Event:
         source, day = entry.source, entry.archive_date
-        self._targets.pop((source, day), None)
         self._purge_notes[source, day] = facts[metadata.PURGE]
         asset = self.names.asset(source, "archive")
+        self._targets.pop((asset, day), None)
         return AssetMaterialization(asset, description, facts, str(day))
 
     def _vanished(self, source: str, day: date, records: int) -> Event:
@@ -190,8 +191,10 @@ class Recorder:
             yield AssetObservation(asset, metadata={metadata.PURGE: note}, partition=str(day))
 
     def _copied(self, copied: Copied) -> Iterator[Event]:
+        asset = self.names.asset(copied.source, "parquet")
+        self._targets.pop((asset, copied.day), None)
         yield AssetMaterialization(
-            self.names.asset(copied.source, "parquet"),
+            asset,
             partition=str(copied.day),
             metadata={
                 "dagster/partition_row_count": copied.rows,
@@ -268,24 +271,20 @@ class Recorder:
         *,
         warning: bool = False,
     ) -> AssetCheckEvaluation:
-        of_copy = name == ROW_COUNT
-        asset = self.names.asset(source, "parquet" if of_copy else "archive")
+        asset = self.names.asset(source, "parquet" if name == ROW_COUNT else "archive")
         return AssetCheckEvaluation(
             asset,
             name,
             passed,
             facts,
-            latest_materialization(self.instance, asset, day)
-            if of_copy
-            else self._target(source, day),
+            self._target(asset, day) if self.finds_targets else None,
             AssetCheckSeverity.WARN if warning else AssetCheckSeverity.ERROR,
             said,
             blocking=name not in (PENDING_AGE, VANISHED_ROWS, ROW_COUNT),
             partition=str(day),
         )
 
-    def _target(self, source: str, day: date) -> Target | None:
-        if (source, day) not in self._targets:
-            asset = self.names.asset(source, "archive")
-            self._targets[source, day] = latest_materialization(self.instance, asset, day)
-        return self._targets[source, day]
+    def _target(self, asset: AssetKey, day: date) -> Target | None:
+        if (asset, day) not in self._targets:
+            self._targets[asset, day] = latest_materialization(self.instance, asset, day)
+        return self._targets[asset, day]

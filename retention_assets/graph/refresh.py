@@ -22,9 +22,9 @@ from retention_assets.errors import RetentionError
 from retention_assets.graph import metadata
 from retention_assets.graph.descriptions import listing
 from retention_assets.graph.events import PENDING_AGE
-from retention_assets.graph.internals import check_results
+from retention_assets.graph.internals import Event, check_results
 from retention_assets.graph.names import Names
-from retention_assets.graph.recorder import Event, Recorder
+from retention_assets.graph.recorder import Recorder
 from retention_assets.ledger.days import Entry
 from retention_assets.run.outcomes import NotPurged
 from retention_assets.run.services import Services

@@ -13,9 +13,9 @@ from retention_assets.days import require_range
 from retention_assets.errors import RetentionError
 from retention_assets.graph.descriptions import code, listing, store_name
 from retention_assets.graph.events import Fault
-from retention_assets.graph.internals import check_results
+from retention_assets.graph.internals import Event, check_results
 from retention_assets.graph.names import Names
-from retention_assets.graph.recorder import Event, Recorder
+from retention_assets.graph.recorder import Recorder
 from retention_assets.graph.schedule import default_status
 from retention_assets.graph.steps import day_in_config, job_of, recording
 from retention_assets.history.chain import DayVerified

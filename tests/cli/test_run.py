@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import subprocess
+from datetime import timedelta
 
 import pytest
 from dagster import DagsterInstance, DagsterRunStatus
@@ -93,7 +94,8 @@ def test_run_storage_that_is_not_there_gets_a_short_message(site, shipped_home):
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_purge_ended_half_way_resumes_without_a_new_revision(site, postgres, ending):
-    site.configure(limits={"rows_per_second": 10}).install_log(rows=300)
+    first = DAY1 - timedelta(11)  # enough for a second process to store the events
+    site.configure(start_date=first, limits={"rows_per_second": 10}).install_log(rows=300)
     site.sql("update log set state = 'pending' where id = 150")
     with dagster_home(postgres) as home, DagsterInstance.from_config(str(home)) as instance:
         with subprocess.Popen(
@@ -108,6 +110,7 @@ def test_a_purge_ended_half_way_resumes_without_a_new_revision(site, postgres, e
         assert command.returncode == (130 if ending == signal.SIGINT else -ending)
         assert instance.get_runs()[0].is_finished == (ending == signal.SIGINT)
         assert 1 < len(site.ids()) < 300
+        until(lambda: Graph(site, instance).checks(DAY1) == ["SUCCEEDED"] * 3)
 
         site.configure(limits={"rows_per_second": None})
         assert Graph(site, instance).catch_up().success
