@@ -21,7 +21,9 @@ def test_the_restore_page_brings_every_row_back_and_releases_its_hold(site):
     before = site.install_example(rows=2, days=[DAY1]).texts(table)
     run(site)
     run_page(site, "docs/restore.md")
-    for schema in ("public", "recovered"):
+    day = ("--source", "audit", "--from", DAY1, "--to", DAY1)
+    site.cli("restore", *day, "--into", "first", "--revision", 1, check=True)
+    for schema in ("public", "recovered", "first"):
         assert site.texts(f"{schema}.{table}") == before
     run(site)
     assert site.texts(table) == []
