@@ -171,6 +171,7 @@ def _pack(rendered: _Rendered) -> tuple[Rendering, Block, bytes]:
         final_bytes=len(rendering.final),
         pending_bytes=len(rendering.pending),
         compressed_bytes=len(member),
+        compressed_sha256=sha256(member),
         final_sha256=sha256(rendering.final),
         pending_sha256=sha256(rendering.pending),
         final_versions=versions.final,

@@ -21,7 +21,7 @@ KNOWN_FEATURES: frozenset[str] = frozenset()
 """A manifest lists what a reader must understand beyond its format. None is defined yet."""
 
 
-def sha256(content: bytes | memoryview) -> str:
+def sha256(content: bytes | bytearray | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
@@ -40,6 +40,8 @@ class Block(Frozen):
     final_versions: str | None = None
     """The digest of the row versions that gave the final lines. Format 1 has none."""
     pending_versions: str | None = None
+    compressed_sha256: str | None = None
+    """Of the gzip member. Format 1 has none."""
 
     @property
     def records(self) -> int:

@@ -13,13 +13,18 @@ def deflate(lines: bytes) -> bytes:
 
 def inflate(key: str, block: Block, member: bytes | bytearray) -> bytes:
     """The member's lines, of which there must be one for each of the block's records."""
-    size = block.final_bytes + block.pending_bytes
-    try:
-        lines: bytes = igzip_lib.decompress(member, igzip_lib.DECOMP_GZIP, bufsize=size + 1)
-    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub is wrong
-        raise Damage(key, "is damaged: it is not valid gzip", "gzip", "other bytes") from None
+    lines = _decompress(key, block, member)
     breaks = len(lines) - len(lines.replace(b"\n", b""))  # six times as fast as bytes.count
     Damage.require(key, "count of lines in a block", block.records, breaks)
+    return lines
+
+
+def verified_lines(key: str, block: Block, member: bytes | bytearray) -> bytes:
+    """By one SHA-256 over every byte. The member has several times fewer than its lines."""
+    if block.compressed_sha256:
+        Damage.require(key, "SHA-256 of a block", block.compressed_sha256, sha256(member))
+        return _decompress(key, block, member)  # its writer counted the lines of these very bytes
+    require_digests(key, block, lines := inflate(key, block, member))
     return lines
 
 
@@ -27,3 +32,12 @@ def require_digests(key: str, block: Block, lines: bytes) -> None:
     final, pending = memoryview(lines)[: block.final_bytes], memoryview(lines)[block.final_bytes :]
     Damage.require(key, "SHA-256 of a block", block.final_sha256, sha256(final))
     Damage.require(key, "SHA-256 of a block", block.pending_sha256, sha256(pending))
+
+
+def _decompress(key: str, block: Block, member: bytes | bytearray) -> bytes:
+    size = block.final_bytes + block.pending_bytes
+    try:
+        lines: bytes = igzip_lib.decompress(member, igzip_lib.DECOMP_GZIP, bufsize=size + 1)
+    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub is wrong
+        raise Damage(key, "is damaged: it is not valid gzip", "gzip", "other bytes") from None
+    return lines

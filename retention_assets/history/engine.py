@@ -15,20 +15,20 @@ import pyarrow as pa
 from duckdb import DuckDBPyConnection, StatementType
 
 from retention_assets.errors import ConfigError, RetentionError
-from retention_assets.format.manifest import Manifest
 from retention_assets.history.batches import DoesNotFit, arrow_type, to_arrow
 from retention_assets.history.column_types import (
     MAX_DIGITS,
     Type,
     common_type,
     distinct_names,
-    record_type,
     struct_of,
 )
 from retention_assets.parallel import in_order
+from retention_assets.store.archive import Unpack
 
 Result = TypeVar("Result")
-Blocks = Generator[tuple[Manifest, bytes], None, None]
+Blocks = Generator[tuple[Type, Unpack], None, None]
+"""Each with the type that its lines were written as."""
 
 _ANSWER_NAME = "the answer"
 ANSWER = f'"{_ANSWER_NAME}"'
@@ -296,27 +296,19 @@ class _Feed:
             scan.close()
 
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
-        def convert(block: tuple[Type, bytes]) -> pa.RecordBatch:
-            return pa.RecordBatch.from_struct_array(to_arrow(block[1], block[0], self._wanted))
+        def convert(block: tuple[Type, Unpack]) -> pa.RecordBatch:
+            stored, unpack = block
+            return pa.RecordBatch.from_struct_array(to_arrow(unpack(), stored, self._wanted))
 
         try:
-            # One thread converts the next block while DuckDB works on this one.
+            # Parsing holds the GIL and inflating does not, so two threads can take turns.
             with closing(self._table.blocks()) as blocks:
-                yield from in_order(convert, _typed(blocks), workers=1, ahead=1)
+                yield from in_order(convert, blocks, workers=2)
         except Exception as error:
             if isinstance(error, DoesNotFit):
                 self._table.type = common_type([self._table.type, error.needed])
             self.error = self.error or error
             raise
-
-
-def _typed(blocks: Blocks) -> Iterator[tuple[Type, bytes]]:
-    last = None
-    for manifest, lines in blocks:
-        if manifest is not last:
-            last, stored = manifest, record_type(manifest)
-        if lines:
-            yield stored, lines
 
 
 def _named(struct: Type, reserved: Iterable[str] = ()) -> list[tuple[str, Type]]:

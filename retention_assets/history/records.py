@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 from retention_assets.config import Config
 from retention_assets.days import listed, require_range, stretches
@@ -16,7 +17,7 @@ from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Earlier, Extent, Manifest, Revision, extents_of
 from retention_assets.history.stored_days import StoredDay, stored_days
 from retention_assets.parallel import CORES, in_order
-from retention_assets.store.archive import SourceArchive
+from retention_assets.store.archive import SourceArchive, Unpack
 from retention_assets.store.location import open_store
 
 log = logging.getLogger(__name__)
@@ -166,16 +167,17 @@ def read_history(
 
 def read_part(archive: SourceArchive, part: Part) -> Generator[tuple[LineSet, bytes], None, None]:
     """Each block's share of the part: the numbers of its lines, and their text."""
-    with closing(_blocks(archive, part, content_digest=False)) as blocks:
-        for extent, lines in blocks:
-            if wanted := part.lines.within(extent.lines):
-                yield wanted, pick(lines, extent.lines, wanted)
+    with closing(fetch_part(archive, part)) as blocks:
+        yield from in_order(lambda block: (block[0], block[1]()), blocks, CORES)
 
 
 def verify_part(archive: SourceArchive, part: Part) -> None:
-    """Reads what `read_part` would read, and also checks the manifest's content SHA-256."""
-    for _ in _blocks(archive, part, content_digest=True):
-        pass
+    """Reads what `read_part` would read, and checks the digests of the lines too."""
+    if _few_blocks(part) is None:
+        archive.verify(part.revision)
+    else:
+        for _ in read_part(archive, part):
+            pass
 
 
 def pick(lines: bytes, numbers: Sequence[int], wanted: LineSet) -> bytes:
@@ -186,17 +188,27 @@ def pick(lines: bytes, numbers: Sequence[int], wanted: LineSet) -> bytes:
     return b"".join(texts[number] + b"\n" for number in wanted)
 
 
-def _blocks(
-    archive: SourceArchive, part: Part, *, content_digest: bool
-) -> Generator[tuple[Extent, bytes], None, None]:
-    """One request for the whole object, unless the part has only a few of its blocks."""
+def fetch_part(archive: SourceArchive, part: Part) -> Generator[tuple[LineSet, Unpack], None, None]:
+    """As `read_part`, for a caller that has threads of its own to unpack the blocks."""
+
+    def share(unpack: Unpack, extent: Extent, wanted: LineSet) -> bytes:
+        return pick(unpack(), extent.lines, wanted)
+
     revision = part.revision
-    extents = extents_of(revision.manifest.blocks)
-    needed = [extent for extent in extents if part.lines.within(extent.lines)]
-    if len(needed) * 2 < len(extents) and part.lines != revision.manifest.lines:
-        key = revision.key.object
-        yield from in_order(lambda e: (e, archive.read_block(key, e)), needed, CORES)
+    if (extents := _few_blocks(part)) is None:
+        extents, blocks = extents_of(revision.manifest.blocks), archive.fetch_blocks(revision)
     else:
-        with closing(archive.read_blocks(revision, content_digest=content_digest)) as blocks:
-            for (_, lines), extent in zip(blocks, extents, strict=True):
-                yield extent, lines
+        blocks = (partial(archive.read_block, revision.key.object, each) for each in extents)
+    with closing(blocks):
+        for unpack, extent in zip(blocks, extents, strict=True):
+            if wanted := part.lines.within(extent.lines):
+                yield wanted, partial(share, unpack, extent, wanted)
+
+
+def _few_blocks(part: Part) -> list[Extent] | None:
+    """Those to fetch one by one. None if one request for the whole object is better."""
+    manifest = part.revision.manifest
+    if part.lines == manifest.lines:
+        return None
+    needed = [each for each in extents_of(manifest.blocks) if part.lines.within(each.lines)]
+    return needed if len(needed) * 2 < len(manifest.blocks) else None

@@ -1,34 +1,39 @@
 """A range of a source's history as a table for DuckDB, and an account of what it covers."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import date
 
 from retention_assets.days import ONE_DAY, listed, stretches
+from retention_assets.format.lines import LineSet
 from retention_assets.format.manifest import Manifest
 from retention_assets.history.column_types import Type, common_type, record_type
 from retention_assets.history.engine import Blocks, Table
-from retention_assets.history.records import DayHistory, read_history
+from retention_assets.history.records import DayHistory, Part, fetch_part
 from retention_assets.parallel import in_order
-from retention_assets.store.archive import SourceArchive
+from retention_assets.store.archive import SourceArchive, Unpack
 from retention_assets.words import count, printable
 
 Stretch = tuple[date, date]
 """The first and last of some days in a row."""
 
-_SMALL_DAY_BYTES = 4 << 20
-_DAYS_AT_ONCE = 4
+_SMALL_BYTES = 1 << 20
+_OBJECTS_AT_ONCE = 4
 
 
 def stored_types(days: Iterable[DayHistory]) -> list[Type]:
     """Each different record type among the days' manifests, oldest first."""
-    definitions = {(m.tables[0].columns, m.types, *_children(m)): m for m in _manifests(days)}
-    return [record_type(manifest) for manifest in definitions.values()]
+    return list(_types_by_layout(days).values())
 
 
-def _children(manifest: Manifest) -> Iterator[object]:
-    return ((table.path, table.columns) for table in manifest.tables[1:])
+def _types_by_layout(days: Iterable[DayHistory]) -> dict[Hashable, Type]:
+    manifests = {_layout(manifest): manifest for manifest in _manifests(days)}
+    return {layout: record_type(manifest) for layout, manifest in manifests.items()}
+
+
+def _layout(manifest: Manifest) -> Hashable:
+    return manifest.types, manifest.money, *((each.path, each.columns) for each in manifest.tables)
 
 
 def _manifests(days: Iterable[DayHistory]) -> Iterator[Manifest]:
@@ -42,24 +47,24 @@ def table_of(
 ) -> Table:
     """`progress` is told each day that a scan reaches, and how many records it has read."""
 
-    def fetch(day: DayHistory) -> tuple[date, Iterable[tuple[Manifest, bytes]]]:
-        # A small day's cost is the wait for the store, so several are read ahead.
-        small = sum(each.uncompressed_bytes for each in day.manifests) <= _SMALL_DAY_BYTES
-        blocks = read_history(archive, day)
-        return day.day, list(blocks) if small else blocks
+    def fetch(part: Part) -> Iterable[tuple[LineSet, Unpack]]:
+        # A small object's cost is the wait for the store, so several are read ahead.
+        blocks = fetch_part(archive, part)
+        return list(blocks) if part.revision.manifest.compressed_bytes <= _SMALL_BYTES else blocks
 
     def blocks() -> Blocks:
-        done = 0.0
-        with closing(in_order(fetch, days, _DAYS_AT_ONCE, ahead=0)) as fetched:
-            for day, found in fetched:
-                for manifest, lines in found:
-                    # Counting the lines would be one more pass over every byte.
-                    done += len(lines) / _row_bytes(manifest)
-                    progress(day, round(done))
-                    yield manifest, lines
+        parts, done = [part for day in days for part in day.parts], 0
+        with closing(in_order(fetch, parts, _OBJECTS_AT_ONCE, ahead=0)) as fetched:
+            for part, found in zip(parts, fetched, strict=True):
+                stored = types[_layout(part.revision.manifest)]
+                for lines, unpack in found:
+                    done += len(lines)
+                    progress(part.revision.key.day, done)
+                    yield stored, unpack
 
+    types = _types_by_layout(days)
     widest = max(map(_row_bytes, _manifests(days)))
-    return Table(common_type(stored_types(days)), blocks, int(widest))
+    return Table(common_type(types.values()), blocks, int(widest))
 
 
 def _row_bytes(manifest: Manifest) -> float:

@@ -4,7 +4,7 @@ An object without a manifest is debris, and is never seen here.
 """
 
 import hashlib
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
@@ -25,12 +25,14 @@ from retention_assets.format.manifest import (
     extents_of,
     sha256,
 )
-from retention_assets.format.members import inflate, require_digests
+from retention_assets.format.members import inflate, require_digests, verified_lines
 from retention_assets.parallel import CORES, in_order
 from retention_assets.store.base import Store
 
 Progress = Callable[[int], None]
 """Is told how many records have been read."""
+Unpack = Callable[[], bytes]
+"""Verifies and inflates a block, and gives its lines. Any thread may call it."""
 
 
 @dataclass(frozen=True)
@@ -122,14 +124,16 @@ class SourceArchive:
         require_digests(key, extent.block, lines)
         return lines
 
-    def read_blocks(
-        self, revision: Revision, *, block_digests: bool = True, content_digest: bool = True
-    ) -> Generator[tuple[Block, bytes], None, None]:
-        """Each block's lines, verified. The whole object is verified once this is exhausted.
+    def fetch_blocks(self, revision: Revision) -> Generator[Unpack, None, None]:
+        """The blocks in order, still compressed, from one request."""
+        with closing(self._members(revision)) as members:
+            for member in members:
+                yield partial(verified_lines, revision.key.object, *member)
 
-        `block_digests` also ties each block's digests to its bytes, for whoever relies on those.
-        They cover every byte, so beside them `content_digest` only checks the manifest's own field.
-        """
+    def verify(
+        self, revision: Revision, progress: Progress = lambda _: None, *, block_digests: bool = True
+    ) -> None:
+        """`block_digests` also ties the digests of each block's lines to its bytes."""
         key, manifest, content = revision.key.object, revision.manifest, hashlib.sha256()
 
         def read(member: tuple[Block, bytearray]) -> tuple[Block, bytes]:
@@ -144,23 +148,18 @@ class SourceArchive:
             closing(in_order(read, members, CORES)) as blocks,
         ):
             for block, lines in blocks:
-                if content_digest:
-                    content.update(lines)
+                content.update(lines)
                 size, records = size + len(lines), records + block.records
-                yield block, lines
-        Damage.require(key, "count of records", manifest.record_count, records)
+                progress(records)
         Damage.require(key, "uncompressed size", manifest.uncompressed_bytes, size)
-        if content_digest:
-            Damage.require(key, "content SHA-256", manifest.content_sha256, content.hexdigest())
-
-    def verify(
-        self, revision: Revision, progress: Progress = lambda _: None, *, block_digests: bool = True
-    ) -> None:
-        _exhaust(self.read_blocks(revision, block_digests=block_digests), progress)
+        Damage.require(key, "content SHA-256", manifest.content_sha256, content.hexdigest())
 
     def verify_copy(self, revision: Revision, progress: Progress) -> None:
         """Just the size and the SHA-256, for the run that has inflated these very bytes already."""
-        _exhaust(self._members(revision), progress)
+        records = 0
+        for block, _ in self._members(revision):
+            records += block.records
+            progress(records)
 
     def _members(self, revision: Revision) -> Generator[tuple[Block, bytearray], None, None]:
         key, manifest, stored = revision.key.object, revision.manifest, hashlib.sha256()
@@ -177,13 +176,8 @@ class SourceArchive:
                     del buffer[: block.compressed_bytes]
         Damage.require(key, "size", manifest.compressed_bytes, size)
         Damage.require(key, "SHA-256", manifest.sha256, stored.hexdigest())
-
-
-def _exhaust(blocks: Iterable[tuple[Block, object]], progress: Progress) -> None:
-    records = 0
-    for block, _ in blocks:
-        records += block.records
-        progress(records)
+        records = sum(block.records for block in manifest.blocks)
+        Damage.require(key, "count of records", manifest.record_count, records)
 
 
 @contextmanager
