@@ -10,12 +10,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate, chain
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import astuple
 
 from retention_assets.format.schema import EXACT_FIELD
 from retention_assets.history.column_types import (
@@ -67,7 +67,7 @@ def to_arrow(lines: bytes, stored: Type, wanted: Type) -> pa.StructArray:
 
 
 class _Parser:
-    """Makes rows with the attributes `f0`, `f1`, ..., by position in `wanted`, and `exact`."""
+    """Makes rows that hold the side field, and then each field of `wanted` that is in `stored`."""
 
     def __init__(self, stored: Type, wanted: Type) -> None:
         available = dict(stored.fields)
@@ -126,13 +126,16 @@ def _annotation(stored: Type) -> Any:
 
 def _structs(rows: list[Any], stored: Type, wanted: Type) -> pa.StructArray:
     available, columns, wider = dict(stored.fields), [], []
-    exact = [(n, row.exact) for n, row in enumerate(rows) if row.exact]
-    for position, (name, target) in enumerate(wanted.fields):
+    # Slicing one list of all values is twice as fast as getting each attribute of each row.
+    flat = list(chain.from_iterable(map(astuple, rows)))
+    width = 1 + sum(name in available for name, _ in wanted.fields)
+    sides, slices = flat[::width], (flat[start::width] for start in range(1, width))
+    exact = [(n, side) for n, side in enumerate(sides) if side] if any(sides) else []
+    for name, target in wanted.fields:
         if name not in available:
             columns.append(pa.nulls(len(rows), arrow_type(target)))
             continue
-        values = list(map(attrgetter(f"f{position}"), rows))
-        texts = {n: each[name] for n, each in exact if name in each}
+        values, texts = next(slices), {n: each[name] for n, each in exact if name in each}
         try:
             columns.append(_column(values, texts, available[name], target))
         except DoesNotFit as misfit:

@@ -34,7 +34,7 @@ def test_expired_days_are_named_by_a_query_and_emptied_in_the_copy(site, tmp_pat
     ]
     assert len(glob(lake, "id")) == 7
 
-    old = later(11)
+    old = later(12)  # with no journal, a day counts as ending in the last time zone
     question = Question("select id from log order by id", site.config, last=DAY3, **old)
     assert question.ask(fetch_frame)["id"].tolist() == [5, 6, 7]
     assert question.warnings == [f"log: the answer lacks some or all of {DAY1} to {DAY2}: expired."]
