@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import logging
+import os
 import sys
 import threading
 from contextlib import suppress
@@ -102,10 +103,12 @@ class _WithoutPandas:
 
 
 def main() -> None:
-    # Importing Dagster makes a million objects that live to the end, and collecting would only
+    # Imports make up to a million objects that live to the end, and collecting would only
     # walk them over and over.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    # Importing NumPy would start a spinning thread for each core, for algebra that we never do.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.argv[1:2] == ["query"]:
         sys.meta_path.insert(0, _WithoutPandas())
     if isinstance(sys.stdout, io.TextIOWrapper):  # a table's name may not fit the terminal

@@ -45,6 +45,10 @@ def launch_archives(step: OpExecutionContext, names: Names, source: str) -> bool
     return names.asset(source, "archive") in assets
 
 
+def in_backfill_of_assets(step: OpExecutionContext) -> bool:
+    return step.has_assets_def and _BACKFILL in step.run.tags
+
+
 def _launch_of(instance: DagsterInstance, run: DagsterRun) -> str:
     """The same text for all runs of a backfill, of a night's schedule, or of a chain of retries."""
     while _AUTOMATIC_RETRY in run.tags and run.parent_run_id:

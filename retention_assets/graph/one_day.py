@@ -14,10 +14,11 @@ from dagster import (
 
 from retention_assets.errors import ConfigError
 from retention_assets.graph.internals import Event, keep_in_view
+from retention_assets.graph.launches import in_backfill_of_assets
 from retention_assets.graph.names import Names
 from retention_assets.graph.steps import recording
 from retention_assets.retries import retrying
-from retention_assets.run.outcomes import Gated, Outcome
+from retention_assets.run.outcomes import Gated, NotPurged, Outcome
 from retention_assets.run.services import Services
 from retention_assets.run.summary import summed_up
 
@@ -47,6 +48,17 @@ def on_partition(
             ours = (outcome.source, outcome.day) == (source, day)
             if not (already_checked and ours and isinstance(outcome, Gated)):
                 yield from _results(step, recorder.record(outcome))
+            if ours and isinstance(outcome, NotPurged) and outcome.reason == "held":
+                _warn_of_backfill(step, names, source)
+
+
+def _warn_of_backfill(step: OpExecutionContext, names: Names, source: str) -> None:
+    """Dagster has no way for a run to take its partition out of a backfill."""
+    if in_backfill_of_assets(step) and names.asset(source, "purge") in step.selected_asset_keys:
+        step.log.warning(
+            "A held day is not purged, so Dagster will mark this backfill as failed. Its other "
+            f"days go on. To backfill past a hold, use the job {names.days(source)}."
+        )
 
 
 def checks_alone(

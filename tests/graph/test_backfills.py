@@ -133,6 +133,9 @@ def test_a_held_day_is_left_missing_and_only_the_days_job_calls_that_success(sit
 
     assert (graph.days("log/purge"), site.ids(), failed_runs(graph)) == ([DAY2], [1, 2], [])
     assert graph.shown("log/purge")["why"] == "it is on hold (case 7)"
+    runs = graph.instance.get_runs()
+    warned = [run for run in runs if "mark this backfill" in str(graph.log(run, logging.WARNING))]
+    assert warned == runs[:1]
 
 
 def test_an_edit_keeps_its_day_online_for_the_whole_backfill(site, graph, backfill):
