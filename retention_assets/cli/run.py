@@ -1,6 +1,7 @@
 """`retention run`, `archive` and `purge`: the work of the catch-up job, in this process."""
 
 import os
+import signal
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -36,6 +37,7 @@ def _run(config: "Config", request: "Request", report: "Report", *, dry_run: boo
 
         run_in_process(home, config, request, on_outcome=report.outcome, progress=report.progress)
         return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Dagster does for its runs
     with Services(config, progress=report.progress) as services:
         for outcome in (rehearse if dry_run else catch_up.run)(services, request):
             report.outcome(outcome)

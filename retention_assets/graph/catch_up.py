@@ -1,6 +1,7 @@
 """The job that works through everything that is due, in one run."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from datetime import date
 from typing import Any
 
@@ -63,10 +64,10 @@ def catch_up_op(
         keep_connection(context.instance)
         with recording(context, names) as recorder:
             services = recorder.services
-            outcomes = summed_up(
-                services.config, watch(run(services, config.request())), context.log.info
-            )
-            yield from _record(context, recorder, _worth_recording(outcomes))
+            # If recording fails, closing gives up the day's lease.
+            with closing(run(services, config.request())) as working:
+                outcomes = summed_up(services.config, watch(working), context.log.info)
+                yield from _record(context, recorder, _worth_recording(outcomes))
             for source in services.config.chosen_sources(config.sources):
                 yield from refresh(recorder, source)
         yield Output(None)

@@ -1,7 +1,7 @@
 """A run over many days: everything that is due, oldest first, each source on its own."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import chain
@@ -50,7 +50,7 @@ class Request:
         }
 
 
-def run(services: Services, request: Request) -> Iterator[Outcome]:
+def run(services: Services, request: Request) -> Generator[Outcome, None, None]:
     """Faults come as `Failed`. Only a senseless request, or no database at all, is raised."""
     selected = days_that_are_over(services, request)
     rounds: dict[date, dict[str, list[Due]]] = {}

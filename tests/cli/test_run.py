@@ -118,3 +118,21 @@ def test_a_purge_ended_half_way_resumes_without_a_new_revision(site, postgres, e
     assert (site.ids(), len(site.files())) == ([150], 1)
     assert site.value("select count(*) from tb_log_archive_event") == 1
     assert site.entry().purged_count == 299
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_run_that_is_not_recorded_stops_cleanly_too(site, ending):
+    site.configure(limits={"rows_per_second": 10}).install_log(rows=300)
+    with subprocess.Popen(
+        site.command("run"),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as command:
+        until(lambda: len(site.ids()) < 300)
+        command.send_signal(ending)
+        printed, complaints = command.communicate()
+    assert (command.returncode, complaints.strip()) == (130, "")
+    assert "The run was stopped" in printed
+    assert 0 < len(site.ids()) < 300
