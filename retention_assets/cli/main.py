@@ -94,11 +94,11 @@ class _ToStandardError(logging.Handler):
         _complain(f"{record.levelname}: {record.getMessage()}")
 
 
-class _WithoutPandas:
-    """pyarrow imports pandas if it can. That is slow, and `retention query` makes no frame."""
+class _WithoutFrames:
+    """pyarrow imports NumPy and pandas if it can. That is slow, and `retention query` makes no frame."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
+        if name in ("numpy", "pandas"):
             raise ModuleNotFoundError(name=name)
 
 
@@ -110,7 +110,7 @@ def main() -> None:
     # Importing NumPy would start a spinning thread for each core, for algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.argv[1:2] == ["query"]:
-        sys.meta_path.insert(0, _WithoutPandas())
+        sys.meta_path.insert(0, _WithoutFrames())
     if isinstance(sys.stdout, io.TextIOWrapper):  # a table's name may not fit the terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("retention_assets")

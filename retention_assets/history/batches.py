@@ -14,7 +14,6 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec.structs import astuple
 
 from retention_assets.format.schema import EXACT_FIELD
@@ -183,6 +182,8 @@ def _column(values: list[Any], exact: dict[int, str], stored: Type, wanted: Type
 
 def _json_column(values: list[msgspec.Raw]) -> pa.Array:
     """Most of a log's bytes are here, so no Python string is made of them."""
+    import pyarrow.compute as pc  # slow to import, and many queries read no JSON column
+
     joined = pa.array([b"\n".join(values)], pa.large_binary()).cast(pa.large_string())
     texts = pc.split_pattern(joined, "\n").flatten()
     storage = pc.if_else(pc.equal(texts, "null"), None, texts)

@@ -102,6 +102,19 @@ def test_damage_fails_the_query_and_leaves_an_old_file_alone(log, tmp_path):
     assert ask(log, "select count(*) from log", DAY1, DAY2) == [(50,)]
 
 
+@pytest.mark.parametrize("digest", ["compressed_sha256", "final_sha256"])
+def test_a_query_that_stops_early_has_verified_what_it_read(log, digest):
+    """The second is all that format 1 has. The object's own SHA-256 comes only at its end."""
+
+    def edit(fields):
+        fields["blocks"][0] |= {"compressed_sha256": None, digest: "0" * 64}
+
+    shutil.rmtree(log.files()[0].parents[1] / "journal")
+    reseal(log.files(DAY3)[0], edit)
+    with pytest.raises(Damage, match="SHA-256 of a block"):
+        ask(log, "from log limit 1", DAY3, DAY3)
+
+
 def test_a_day_that_was_removed_is_damage_and_not_a_gap(log):
     shutil.rmtree(log.files(DAY2)[0].parent)
     with pytest.raises(RetentionError, match=str(DAY2)):
@@ -226,11 +239,12 @@ def test_the_examples_of_the_manual_work(site, tmp_path, monkeypatch):
     assert names["answer"].frame["failures"].sum() == 1
 
 
-def test_the_command_does_not_import_pandas(shared_log):
+def test_the_command_imports_neither_pandas_nor_numpy(shared_log):
     done = shared_log.cli("query", "from log", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert (done.returncode, done.stdout.count("\n")) == (0, 76)
     assert "pyarrow.lib" in done.stderr
     assert "pandas.core" not in done.stderr
+    assert "numpy._core" not in done.stderr
 
 
 def test_a_source_with_no_archive_yet_fails_only_a_query_that_names_it(site):

@@ -38,6 +38,9 @@ def test_every_kind_of_value_comes_out_as_it_went_in(site, tmp_path):
         assert query("from log", config=site.file, output=tmp_path / f"out.{kind}").rows == len(
             site.ids()
         )
+    # The command keeps NumPy from pyarrow.
+    assert site.cli("query", "from log", "--output", str(tmp_path / "cli.csv")).returncode == 0
+    assert (tmp_path / "cli.csv").read_bytes() == (tmp_path / "out.csv").read_bytes()
 
 
 def test_columns_are_typed_so_that_sql_sorts_and_adds_them_rightly(site):
