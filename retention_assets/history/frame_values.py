@@ -1,8 +1,9 @@
 """Turns lines into a frame by the manifest's column types. Nothing is inferred from values."""
 
-from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
+from io import BytesIO
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from retention_assets.history.json_text import parse
 
 Record = dict[str, Any]
 
+_BYTES_AT_ONCE = 64 << 10
 _DTYPES = {
     "smallint": "Int64",
     "integer": "Int64",
@@ -24,10 +26,17 @@ _DTYPES = {
 }
 
 
-def parse_records(lines: bytes, definition: Definition) -> list[Record]:
-    records: list[Record] = parse("[" + lines[:-1].replace(b"\n", b",").decode() + "]")
-    _apply_exact(records, definition, "")
-    return records
+def to_frame(lines: bytes, definition: Definition, names: list[str]) -> pd.DataFrame:
+    """A name that this definition lacks becomes a column of `pandas.NA`."""
+    kinds = {name: each.kind for name, each in record_type(definition).fields}
+    columns, file = {name: list[Any]() for name in names}, BytesIO(lines)
+    # A few records at a time stay in the processor's cache while each column is taken from them.
+    while some := file.readlines(_BYTES_AT_ONCE):
+        records = parse(f"[{b','.join(some).decode()}]")
+        _apply_exact(records, definition, "")
+        for name, values in columns.items():
+            values += map(itemgetter(name), records) if name in kinds else [pd.NA] * len(records)
+    return pd.DataFrame({name: to_series(columns[name], kinds.get(name)) for name in names})
 
 
 def _apply_exact(rows: list[Record], definition: Definition, path: str) -> None:
@@ -50,17 +59,6 @@ def _apply_exact(rows: list[Record], definition: Definition, path: str) -> None:
             )
 
 
-def to_frame(records: list[Record], definition: Definition, names: list[str]) -> pd.DataFrame:
-    """A name that this definition lacks becomes a column of `pandas.NA`."""
-    kinds = {name: each.kind for name, each in record_type(definition).fields}
-    return pd.DataFrame(
-        {
-            name: to_series([record.get(name, pd.NA) for record in records], kinds.get(name))
-            for name in names
-        }
-    )
-
-
 def to_series(values: list[Any], kind: str | None) -> "pd.Series[Any]":
     """From values as JSON gives them, and the `Type.kind` of their column."""
     if kind in (None, *NESTED):
@@ -80,6 +78,7 @@ def to_series(values: list[Any], kind: str | None) -> "pd.Series[Any]":
 
 def _instant(text: str | None) -> datetime | str | None:
     """Infinity, and a year before 1 or after 9999, stay text."""
-    with suppress(ValueError):
+    try:
         return None if text is None else datetime.fromisoformat(text)
-    return text
+    except ValueError:
+        return text

@@ -11,7 +11,7 @@ from retention_assets.config import Config
 from retention_assets.config.file import as_config
 from retention_assets.config.values import parse_day
 from retention_assets.errors import ConfigError
-from retention_assets.history.frame_values import parse_records, to_frame
+from retention_assets.history.frame_values import to_frame
 from retention_assets.history.records import DayHistory, open_archive, read_history
 from retention_assets.history.verified_range import verified_range
 from retention_assets.store.archive import SourceArchive
@@ -62,6 +62,6 @@ def _frames(archive: SourceArchive, days: list[DayHistory]) -> Iterator[pd.DataF
     names = list(dict.fromkeys(columns + children))
     for day in days:
         for manifest, lines in read_history(archive, day):
-            yield to_frame(parse_records(lines, manifest), manifest, names)
+            yield to_frame(lines, manifest, names)
     if days and not any(day.records for day in days):  # so that `pandas.concat` has something
-        yield to_frame([], definitions[-1], names)
+        yield to_frame(b"", definitions[-1], names)

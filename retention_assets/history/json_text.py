@@ -5,23 +5,33 @@ import re
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 _TOKEN = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}]|[^\s,:\[\]{}"]+')
 """A string, a bracket or a bare word. Commas and colons say nothing in valid JSON."""
-_LONGEST_INT = 640
-"""The fewest digits that Python can be set to refuse in an `int`."""
+_NEGATIVE_ZERO = re.compile(r"-0(?:[,\]}\s]|$)")
 
 
 def _integer(text: str) -> int | Decimal:
-    return Decimal(text) if len(text) > _LONGEST_INT or text == "-0" else int(text)
+    """An `int` has no negative zero, and Python limits its digits."""
+    try:
+        return Decimal(text) if text == "-0" else int(text)
+    except ValueError:
+        return Decimal(text)
 
 
 _decode = json.JSONDecoder(parse_float=Decimal, parse_int=_integer).decode
+_decode_quickly = msgspec.json.Decoder(float_hook=Decimal).decode
+"""It drops the sign of -0, and refuses a very long integer and half a surrogate pair."""
 
 
 def parse(text: str) -> Any:
     """Fractions become `Decimal`."""
     try:
-        return _decode(text)
+        try:
+            return _decode(text) if _NEGATIVE_ZERO.search(text) else _decode_quickly(text)
+        except msgspec.DecodeError:
+            return _decode(text)
     except RecursionError:
         return _parse_without_recursion(text)
 

@@ -8,12 +8,12 @@ import pytest
 import yaml
 
 from retention_assets import query
-from retention_assets.errors import ConfigError, RetentionError
+from retention_assets.errors import ConfigError, Damage, RetentionError
 from retention_assets.history.output import fetch_frame
 from retention_assets.history.query import Question
 from tests.journal.support import later
 from tests.query.support import ask, copy_to_parquet, glob
-from tests.restore.support import install_family, run
+from tests.restore.support import install_family, reseal, run
 from tests.restore.test_first_release import EXPECTED, FIRST, FIXTURE, LAST
 from tests.support.docs import example
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at

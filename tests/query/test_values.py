@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from retention_assets import query, read_archive
+from retention_assets.history.json_text import parse
 from tests.query.support import ask, assert_readers_are_exact
 from tests.restore.values import TYPES, add_columns, add_every_value, insert
 from tests.support.site import DAY1, DAY2, DAY3, at
@@ -162,3 +163,18 @@ def test_computed_values_are_not_rounded_on_their_way_out(site, tmp_path):
     assert duckdb.read_parquet(str(tmp_path / "out.parquet"))["docs"].fetchall() == [
         (["[1.10,\n2]", "[]"],)
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("-0", Decimal("-0")),
+        ('{"a": -0 }', {"a": Decimal("-0")}),
+        ("[-0.0, 18446744073709551616, 1.10]", [Decimal("-0.0"), 2**64, Decimal("1.10")]),
+        ("9" * 5000, Decimal("9" * 5000)),
+        ('"\\ud800"', "\ud800"),
+    ],
+    ids=["zero", "nested zero", "numbers", "long", "half a pair"],
+)
+def test_json_in_a_frame_keeps_what_parsers_tend_to_lose(text, expected):
+    assert repr(parse(text)) == repr(expected)
