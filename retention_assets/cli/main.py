@@ -95,7 +95,7 @@ class _ToStandardError(logging.Handler):
 
 
 class _WithoutFrames:
-    """pyarrow imports NumPy and pandas if it can. That is slow, and `retention query` makes no frame."""
+    """pyarrow imports NumPy and pandas if it can. That is slow, and `query` needs neither."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
         if name in ("numpy", "pandas"):
