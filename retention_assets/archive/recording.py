@@ -8,7 +8,7 @@ from retention_assets.format.comparison import Edits
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.manifest import Revision, extents_of, sha256
 from retention_assets.journal.refill import Refill
-from retention_assets.ledger.days import Entry
+from retention_assets.ledger.days import Entry, Export
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.gate import unknown_revision
 from retention_assets.store.journal import Stranger, read_journal
@@ -23,13 +23,13 @@ def record_revision(
     revision: Revision,
     predecessor: Revision | None = None,
     *,
-    exported_xid: int | None = None,
+    export: Export | None = None,
     edits_sum: int = 0,
 ) -> None:
     """The edits that it found are recorded with it, so that no crash can leave them unreported."""
     changes, ledger = revision.manifest.changes, day.ledger
     vanished = sum(len(change.vanished) for change in changes)
-    statements = [ledger.archived(entry, revision, exported_xid=exported_xid, vanished=vanished)]
+    statements = [ledger.archived(entry, revision, export=export, vanished=vanished)]
     edited = {change.name: change.edited for change in changes if change.edited}
     if edited and not day.source.config.rows_may_change:
         period = day.period

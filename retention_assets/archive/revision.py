@@ -24,7 +24,7 @@ from retention_assets.format.manifest import (
     extents_of,
     sha256,
 )
-from retention_assets.ledger.days import Entry
+from retention_assets.ledger.days import Entry, Export
 from retention_assets.ledger.restores import restored
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.proof.day import LeasedDay
@@ -101,9 +101,8 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
     store.write(key.manifest, [content])
     revision = Revision(key, manifest, sha256(content), len(content))
     before = predecessor.revision if predecessor else None
-    record_revision(
-        day, entry, revision, before, exported_xid=snapshot.next_xid, edits_sum=succession.edits_sum
-    )
+    export = Export(snapshot.next_xid, writer.fingerprint)
+    record_revision(day, entry, revision, before, export=export, edits_sum=succession.edits_sum)
     return revision
 
 

@@ -55,7 +55,7 @@ class ObjectWriter:
         self.blocks: list[Block] = []
         self.stored = hashlib.sha256()
         self.content = hashlib.sha256()
-        self.records = 0
+        self.records = self.fingerprint = 0
 
     def members(self, cut_like: Sequence[Block] = ()) -> Iterator[bytes]:
         """With the bounds of `cut_like`, blocks whose rows are unchanged keep their SHA-256."""
@@ -70,6 +70,7 @@ class ObjectWriter:
                 self.content.update(rendering.final)
                 self.content.update(rendering.pending)
                 self.records += block.records
+                self.fingerprint += rendering.fingerprint
                 self._day.report("archive", self.records)
                 yield member
 

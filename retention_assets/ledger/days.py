@@ -157,6 +157,14 @@ def lines_from(column: Multirange[int]) -> LineSet:
     return LineSet(range(each.lower or 0, each.upper or 0) for each in column)
 
 
+@dataclass(frozen=True)
+class Export:
+    """What only the worker that wrote a revision knows of the rows that it read."""
+
+    next_xid: int
+    fingerprint: int
+
+
 class Ledger:
     """One source's part of the ledger. It never holds a row's content.
 
@@ -230,13 +238,14 @@ class Ledger:
         return self._set(key.day, announced_key=key.manifest)
 
     def archived(
-        self, before: Entry, revision: Revision, *, exported_xid: int | None, vanished: int
+        self, before: Entry, revision: Revision, *, export: Export | None, vanished: int
     ) -> Composable:
         """The day has a new revision, which this worker wrote or a crashed one had announced."""
         return self._new_revision(
             before,
             revision,
-            exported_xid=exported_xid,
+            exported_xid=export and export.next_xid,
+            fingerprint=export and export.fingerprint,
             vanished_count=before.vanished_count + vanished,
             adopted=False,
             doubtful=False,
@@ -341,7 +350,6 @@ class Ledger:
             files=gone | files_of(revision, before.files),
             stored_bytes=before.stored_bytes + manifest.compressed_bytes,
             archived_at=manifest.generated_at,
-            fingerprint=None,
             referred={},
             **_NO_ERROR,
             **columns,

@@ -83,6 +83,11 @@ class BlockProof:
     proven_by: Literal["versions", "content"]
     difference: Difference | None = None
 
+    @property
+    def has_archived_versions(self) -> bool:
+        stored, online = self.block.extent.block, self.versions
+        return (online.final, online.pending) == (stored.final_versions, stored.pending_versions)
+
     def rows(self, source: Source) -> ProvenRows:
         """All the span's final records. For a block with no `difference`."""
         return ProvenRows(self.block.span.condition(source), self.versions, self.block.unpurged)
@@ -105,7 +110,7 @@ def prove_block(
     stored, most = block.extent.block, _most(day, block)
     with snapshot.worker() as transaction:
         condition = block.span.condition(day.source)
-        online = day.rows.versions(transaction, condition, rows=most, fingerprint=True)
+        online = day.rows.versions(transaction, condition, rows=most)
     if online.records < most:  # otherwise the span has grown, and these are only some of its rows
         if not block.unpurged and not online.final_counts[0]:
             return BlockProof(block, online, "versions")

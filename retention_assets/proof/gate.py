@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -105,6 +105,8 @@ class _Online:
     oldest_pending: datetime | None = None
     unchanged: bool = True
     """The revision still says exactly what is online."""
+    new_fingerprint: int | None = None
+    """If so, but the rows have other versions than the ledger's fingerprint may be of."""
 
 
 def gate(day: LeasedDay, *, written: Revision | None = None, allow_late: bool = False) -> Verified:
@@ -125,7 +127,7 @@ def gate(day: LeasedDay, *, written: Revision | None = None, allow_late: bool = 
 
     failed: dict[CheckName, Mismatch] = {}
     with ThreadPoolExecutor(1) as beside:
-        reading = beside.submit(_read_back, day, revision, unpurged, just_written=ours)
+        reading = beside.submit(_read_back, day, entry, revision, unpurged, not ours)
         try:
             online = _examine(day, entry, revision, unpurged, not ours, allow_late=allow_late)
         except Damage as damage:  # met while comparing a block's lines
@@ -159,7 +161,7 @@ def gate_if_unchanged(day: LeasedDay, entry: Entry) -> Verified | None:
         return None
     if not online.unchanged:
         return None
-    _read_back(day, revision, unpurged, just_written=False)
+    _read_back(day, entry, revision, unpurged, True)
     return _verified(day, entry, revision, online)
 
 
@@ -182,13 +184,18 @@ def _unpurged(day: LeasedDay, revision: Revision) -> LineSet:
     return revision.manifest.final_lines - purged_lines(day.ledger, revision)
 
 
-def _read_back(day: LeasedDay, revision: Revision, unpurged: LineSet, just_written: bool) -> None:
+def _read_back(
+    day: LeasedDay, entry: Entry, revision: Revision, unpurged: LineSet, take_sample: bool
+) -> None:
+    """The worker that exported a revision inflated all of it, so equal bytes hold equal lines."""
+
     def progress(done: int) -> None:
         day.report("gate", done, revision.manifest.record_count)
 
     try:
-        if just_written:
-            day.archive.verify_copy(revision, progress)
+        if entry.exported_xid is not None:
+            blocks = range(len(revision.manifest.blocks) if take_sample else 0)
+            day.archive.verify_copy(revision, progress, inflating=_sample(day, blocks))
         else:
             day.archive.verify(revision, progress)
     except ObjectCold:
@@ -227,6 +234,9 @@ def _examine(
                 if stop_at_a_change and not online.unchanged:
                     return online
         online.unchanged = online.unchanged and online.pending == entry.pending_count
+        rewritten = not all(proof.has_archived_versions for proof in online.blocks)
+        if online.unchanged and entry.state == "archived" and (rewritten or not trusted):
+            online.new_fingerprint = day.count_online(snapshot).fingerprint
         for proof in online.blocks:
             if proof.versions.pending_counts[0] and not online.oldest_pending:
                 with snapshot.worker() as transaction:
@@ -277,16 +287,19 @@ def _prove_blocks(
         StoredBlock(stored, extent, span, unpurged.within(extent.final))
         for extent, span in zip(stored.extents, spans, strict=True)
     ]
-    # Some blocks are rendered even if their versions agree, as a check on the shortcut itself.
-    candidates = [block.extent.offset for block in blocks if block.unpurged and take_sample]
-    wanted = max(1, math.ceil(len(candidates) * day.config.purge.sample))
-    sample = set(random.sample(candidates, min(wanted, len(candidates))))
+    sample = _sample(day, [each.extent.offset for each in blocks if each.unpurged and take_sample])
 
     def prove(block: StoredBlock) -> BlockProof:
         by_versions = trusted and block.extent.offset not in sample
         return prove_block(day, snapshot, block, by_versions=by_versions)
 
     return in_order(prove, blocks, day.config.limits.workers)
+
+
+def _sample(day: LeasedDay, blocks: Sequence[int]) -> set[int]:
+    """Some blocks are checked the long way in any case, as a check on the shortcuts themselves."""
+    wanted = max(1, math.ceil(len(blocks) * day.config.purge.sample))
+    return set(random.sample(blocks, min(wanted, len(blocks))))
 
 
 def _is_acceptable(day: LeasedDay, proof: BlockProof, allow_late: bool) -> bool:
@@ -377,9 +390,8 @@ def _passed(day: LeasedDay, revision: Revision, online: _Online) -> Iterator[Che
 
 
 def _verified(day: LeasedDay, entry: Entry, revision: Revision, online: _Online) -> Verified:
-    fingerprint = sum(proof.versions.fingerprint for proof in online.blocks)
-    if online.unchanged and entry.state == "archived" and fingerprint != entry.fingerprint:
-        day.lease.write(day.ledger.found_unchanged(day.date, fingerprint))
+    if online.new_fingerprint is not None and online.new_fingerprint != entry.fingerprint:
+        day.lease.write(day.ledger.found_unchanged(day.date, online.new_fingerprint))
     if entry.edits_digest and not entry.edits_to_report:
         day.lease.write(day.ledger.edits_settled(day.date))
     return Verified(

@@ -20,6 +20,7 @@ from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.records.lines import lines_of
 from retention_assets.postgres.records.rows import (
+    FINGERPRINT,
     Link,
     alias,
     links,
@@ -45,7 +46,7 @@ _FITS = "count(*) <= 1 or count(*) <= {rows} and sum(octet_length(line)) <= {siz
 _HAS_ROOM = "(filled <= {size} or filled = octet_length(line))"
 
 _RENDER = """
-select {root_versions}, sum(octet_length(line)) as size,
+select {root_versions}, {fingerprint} as fingerprint, sum(octet_length(line)) as size,
        case when {fits} then coalesce(string_agg(line, '') filter (where final and {room}), '')
        end as final,
        case when {fits} then string_agg(line, '') filter (where not final and {room}) end as pending
@@ -64,6 +65,7 @@ _READS_AS_A_NAME = re.compile(r"(reg[a-z]+|aclitem)(\[\])?")
 class Rendering:
     versions: Versions
     """Of exactly the rows that gave these lines: one statement returns both."""
+    fingerprint: int
     size: int
     oversize: bool
     """The block is over the limits that were given, so its lines are left out."""
@@ -93,7 +95,7 @@ class RowReader:
         )
         filled = SQL("0" if short else _FILLED)
         self._lines = compose(_LINES, filled=filled, order=order, **vars(lines))
-        self.select_versions = self._select_versions(fingerprint=False)
+        self.select_versions = _side_by_side([_listing(table) for table in source.tables])
         """Lists the rows in the WITH queries that `links` names. `parse` reads its result."""
         # Everything besides the row versions that decides what the lines say.
         definition = [
@@ -115,15 +117,11 @@ class RowReader:
         condition: Composable,
         *,
         rows: int | None = None,
-        fingerprint: bool = False,
         without: bytes = b"",
     ) -> Versions:
-        """Of the records that meet `condition`, or any `rows` of them. It reads no content.
-
-        The fingerprint costs half as much again, and is 0 unless it is asked for.
-        """
-        select = self._select_versions(fingerprint=True) if fingerprint else self.select_versions
-        (result,) = transaction.raw(_query(links(self._source, condition), rows, select))
+        """Of the records that meet `condition`, or any `rows` of them. It reads no content."""
+        query = _query(links(self._source, condition), rows, self.select_versions)
+        (result,) = transaction.raw(query)
         return self.parse(result, without)
 
     def render(
@@ -140,16 +138,18 @@ class RowReader:
         lines = compose(
             _RENDER,
             root_versions=aggregates(root),
+            fingerprint=FINGERPRINT,
             fits=compose(_FITS, rows=max_rows, size=max_bytes),
             room=compose(_HAS_ROOM, size=max_bytes),
             lines=self._lines,
         )
-        select = _side_by_side([lines, *(_listing(child) for child in children)])
+        select = _side_by_side([lines, *(_listing(child, FINGERPRINT) for child in children)])
         chain = links(self._source, condition, whole=True)
         (result,) = transaction.raw(_query(chain, max_rows + 1, select))
         size, final, pending = (named(result, name)[0] for name in ("size", "final", "pending"))
         return Rendering(
             self.parse(result),
+            fingerprint=sum(int(each or 0) for each in named(result, "fingerprint")),
             size=int(size or 0),
             oversize=final is None,
             final=final or b"",
@@ -171,9 +171,6 @@ class RowReader:
     def parse(self, result: PGresult, without: bytes = b"") -> Versions:
         return digest(self._definition, result, without)
 
-    def _select_versions(self, *, fingerprint: bool) -> Composable:
-        return _side_by_side([_listing(table, fingerprint) for table in self._source.tables])
-
     def _column(self, name: str) -> Composable:
         return compose("r.{column}", column=alias(self._source.root, name))
 
@@ -185,9 +182,9 @@ def _query(chain: list[Link], rows: int | None, select: Composable) -> Composabl
     return joined([with_queries(queries), select], "\n")
 
 
-def _listing(table: Table, fingerprint: bool = False) -> Composable:
-    listed = aggregates(table, fingerprint=fingerprint)
-    return compose("select {listed} from {rows}", listed=listed, rows=rows_of(table))
+def _listing(table: Table, fingerprint: Composable | int = 0) -> Composable:
+    parts = {"versions": aggregates(table), "fingerprint": fingerprint, "rows": rows_of(table)}
+    return compose("select {versions}, {fingerprint} as fingerprint from {rows}", **parts)
 
 
 def _side_by_side(selects: list[Composable]) -> Composable:

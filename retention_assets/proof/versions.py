@@ -17,7 +17,7 @@ from psycopg.sql import SQL, Composable
 from retention_assets.format.manifest import sha256
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.records.ctid_lists import CTID, as_text
-from retention_assets.postgres.records.rows import FINGERPRINT, named, unhex
+from retention_assets.postgres.records.rows import named, unhex
 from retention_assets.postgres.source import Table
 
 # A partition has its own columns in the catalog, which can be altered while it is detached.
@@ -28,7 +28,7 @@ string_agg({version}, '') filter (where not final) as pending_versions,
             (select array_agg(xmin order by attnum) from pg_attribute
              where attrelid = leaf and attnum > 0)))
  from unnest({oids}) leaf where leaf is not null) as layouts,
-{one_oid} as one_oid, {fingerprint} as fingerprint"""
+{one_oid} as one_oid"""
 _VERSION = "tidsend(place) || xidsend(writer)"
 
 _FIELDS = np.dtype([("oid", ">u4"), ("ctid", CTID), ("xmin", ">u4")])
@@ -48,7 +48,6 @@ class Versions:
     pending: str
     final_counts: tuple[int, ...]
     pending_counts: tuple[int, ...]
-    fingerprint: int
     final_by_partition: dict[int, int]
     """The count of final rows in each table or partition that has any, by its oid."""
 
@@ -57,19 +56,13 @@ class Versions:
         return self.final_counts[0] + self.pending_counts[0]
 
 
-def aggregates(table: Table, *, fingerprint: bool = False) -> Composable:
+def aggregates(table: Table) -> Composable:
     """Over a table's rows, with the columns that `links` gives them. `digest` reads the result."""
     if table.partitioned:
         version, one_oid, oids = f"oidsend(rel) || {_VERSION}", "null", "array_agg(distinct rel)"
     else:  # it is quicker to send the tableoid once
         version, one_oid, oids = _VERSION, "min(rel)", "array[min(rel)]"
-    return compose(
-        _AGGREGATES,
-        version=SQL(version),
-        one_oid=SQL(one_oid),
-        oids=SQL(oids),
-        fingerprint=FINGERPRINT if fingerprint else 0,
-    )
+    return compose(_AGGREGATES, version=SQL(version), one_oid=SQL(one_oid), oids=SQL(oids))
 
 
 def digest(definition: str, result: PGresult, without: bytes = b"") -> Versions:
@@ -89,7 +82,6 @@ def digest(definition: str, result: PGresult, without: bytes = b"") -> Versions:
         _digest(definition, pending, layouts),
         tuple(map(len, final)),
         tuple(map(len, pending)),
-        fingerprint=sum(int(each or 0) for each in named(result, "fingerprint")),
         final_by_partition={oid: n for rows in final for oid, n in _by_partition(rows).items()},
     )
 
