@@ -52,6 +52,7 @@ class ObjectWriter:
 
     def __init__(self, day: LeasedDay, snapshot: Snapshot) -> None:
         self._day, self._snapshot = day, snapshot
+        self._has_long_lines = False
         self.blocks: list[Block] = []
         self.stored = hashlib.sha256()
         self.content = hashlib.sha256()
@@ -135,12 +136,17 @@ class ObjectWriter:
         if span.ctids and span.ctids.count > most:  # no need to send them all to learn that
             sizes = self._sizes(thinned(span)[0], _MEASURED_ROWS)
             return _Oversize(span, len(sizes), sum(size for _, size in sizes), counted=False)
+        size, long_lines = BLOCK_BYTES * _BYTES_SLACK, self._has_long_lines
         with self._reading(span) as (transaction, condition):
             if span.start:
                 warm_heaps(transaction)
-            size = BLOCK_BYTES * _BYTES_SLACK
-            rendering = self._day.rows.render(transaction, condition, most, size)
+            rendering = self._day.rows.render(
+                transaction, condition, most, size, long_lines=long_lines
+            )
         records = rendering.versions.records
+        if rendering.oversize and not long_lines:
+            self._has_long_lines = True
+            return self._render(span, rows)
         if rendering.oversize:
             return _Oversize(span, records, rendering.size, counted=records <= most)
         return _Rendered(span, records, rendering.size, rendering)

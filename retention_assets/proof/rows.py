@@ -34,30 +34,28 @@ from retention_assets.postgres.records.spans import Bound, sort_keys
 from retention_assets.postgres.source import Table
 from retention_assets.proof.versions import Ctid, Versions, aggregates, digest, final_ctids
 
-# `filled` is the size of the lines so far. No line beyond the limit is joined to the others, so the
-# server builds no value much larger than a block, or than one line.
 _LINES = """
-(select *, {filled} as filled
- from (select ({line}) collate "C" as line, r.final, r.rel, r.place, r.writer
-       from {tables} order by {order}) lines) lines"""
+(select ({line}) collate "C" as line, r.final, r.rel, r.place, r.writer
+ from {tables} order by {order}) lines"""
 
-_FILLED = "sum(octet_length(line)) over (rows unbounded preceding)"
-_FITS = "count(*) <= 1 or count(*) <= {rows} and sum(octet_length(line)) <= {size}"
-_HAS_ROOM = "(filled <= {size} or filled = octet_length(line))"
-
+# Only lines that have `room` are joined, so the server builds no value much larger than a block, or
+# than one line. If any had none, no line is returned.
 _RENDER = """
-select {root_versions}, {fingerprint} as fingerprint, sum(octet_length(line)) as size,
+select {versions}, {fingerprint} as fingerprint, sum(octet_length(line)) as size,
        case when {fits} then coalesce(string_agg(line, '') filter (where final and {room}), '')
        end as final,
        case when {fits} then string_agg(line, '') filter (where not final and {room}) end as pending
 from {lines}"""
 
+_FITS = """(count(*) <= 1 or count(*) <= {rows} and sum(octet_length(line)) <= {size})
+           and bool_and({room}) is not false"""
+_WITH_RUNNING_SIZE = """
+(select *, sum(octet_length(line)) over (rows unbounded preceding) as filled from {lines}) lines"""
+_ROOM_BY_RUNNING_SIZE = "(filled <= {size} or filled = octet_length(line))"
+_ROOM_IF_SHORT = "octet_length(line) <= 4 * {size}::int8 / {rows}"
+
 _SIZES = "select octet_length({line}), {keys} from {tables} order by {keys}"
 
-_SHORT_TYPES = {
-    *("bool", "int2", "int4", "int8", "float4", "float8", "uuid", "inet"),
-    *("date", "time", "timestamp", "timestamptz", "interval"),
-}
 _READS_AS_A_NAME = re.compile(r"(reg[a-z]+|aclitem)(\[\])?")
 
 
@@ -88,13 +86,7 @@ class RowReader:
         else:  # sort the rows, whose large values are still in TOAST, and not their lines
             rows = compose("(select * from {r} r order by {o})", r=rows_of(source.root), o=order)
         lines = lines_of(source, source.root, ending="\n", rows=rows)
-        # Where no value can be long, the limit on rows is enough, and the running sum is spared.
-        short = len(source.tables) == 1 and all(
-            source.root.base_types.get(column.name) in _SHORT_TYPES
-            for column in source.root.schema.columns
-        )
-        filled = SQL("0" if short else _FILLED)
-        self._lines = compose(_LINES, filled=filled, order=order, **vars(lines))
+        self._lines = compose(_LINES, order=order, **vars(lines))
         self.select_versions = _side_by_side([_listing(table) for table in source.tables])
         """Lists the rows in the WITH queries that `links` names. `parse` reads its result."""
         # Everything besides the row versions that decides what the lines say.
@@ -132,16 +124,23 @@ class RowReader:
         max_bytes: int,
         *,
         with_ctids: bool = False,
+        long_lines: bool = True,
     ) -> Rendering:
-        """PostgreSQL joins the lines into two values, so that Python never touches a single row."""
+        """PostgreSQL joins the lines into two values, so that Python never touches a single row.
+
+        Without `long_lines` it is a tenth quicker, but one line far above its share of `max_bytes`
+        makes the block oversize.
+        """
+        limits = {"rows": max_rows, "size": max_bytes}
+        room = compose(_ROOM_BY_RUNNING_SIZE if long_lines else _ROOM_IF_SHORT, **limits)
         root, *children = self._source.tables
         lines = compose(
             _RENDER,
-            root_versions=aggregates(root),
+            versions=aggregates(root),
             fingerprint=FINGERPRINT,
-            fits=compose(_FITS, rows=max_rows, size=max_bytes),
-            room=compose(_HAS_ROOM, size=max_bytes),
-            lines=self._lines,
+            fits=compose(_FITS, room=room, **limits),
+            room=room,
+            lines=compose(_WITH_RUNNING_SIZE, lines=self._lines) if long_lines else self._lines,
         )
         select = _side_by_side([lines, *(_listing(child, FINGERPRINT) for child in children)])
         chain = links(self._source, condition, whole=True)
