@@ -27,8 +27,9 @@ from retention_assets.format.manifest import (
 from retention_assets.ledger.days import Entry, Export
 from retention_assets.ledger.restores import restored
 from retention_assets.postgres.records.snapshot import Snapshot
+from retention_assets.proof.checks import CheckFailed
 from retention_assets.proof.day import LeasedDay
-from retention_assets.proof.gate import CheckFailed, Verified, gate_if_unchanged
+from retention_assets.proof.gate import Verified, gate_if_unchanged
 from retention_assets.words import count
 
 log = logging.getLogger(__name__)

@@ -21,17 +21,21 @@ def inflate(key: str, block: Block, member: bytes | bytearray) -> bytes:
 
 def verified_lines(key: str, block: Block, member: bytes | bytearray) -> bytes:
     """By one SHA-256 over every byte. The member has several times fewer than its lines."""
-    if block.compressed_sha256:
-        Damage.require(key, "SHA-256 of a block", block.compressed_sha256, sha256(member))
-        return _decompress(key, block, member)  # its writer counted the lines of these very bytes
-    require_digests(key, block, lines := inflate(key, block, member))
-    return lines
+    if not block.compressed_sha256:
+        return fully_verified_lines(key, block, member)
+    Damage.require(key, "SHA-256 of a block", block.compressed_sha256, sha256(member))
+    return _decompress(key, block, member)  # its writer counted the lines of these very bytes
 
 
-def require_digests(key: str, block: Block, lines: bytes) -> None:
+def fully_verified_lines(key: str, block: Block, member: bytes | bytearray) -> bytes:
+    """By every count and digest that the manifest has of the block."""
+    lines = inflate(key, block, member)
     final, pending = memoryview(lines)[: block.final_bytes], memoryview(lines)[block.final_bytes :]
     Damage.require(key, "SHA-256 of a block", block.final_sha256, sha256(final))
     Damage.require(key, "SHA-256 of a block", block.pending_sha256, sha256(pending))
+    if block.compressed_sha256:
+        Damage.require(key, "SHA-256 of a block", block.compressed_sha256, sha256(member))
+    return lines
 
 
 def _decompress(key: str, block: Block, member: bytes | bytearray) -> bytes:

@@ -21,7 +21,7 @@ from retention_assets.errors import RetentionError, Unavailable
 from retention_assets.format.schema import Frozen
 from retention_assets.graph.internals import steps_of
 from retention_assets.graph.names import Names
-from retention_assets.proof.gate import Check
+from retention_assets.proof.checks import Check
 from retention_assets.run.outcomes import Failed
 
 FAULTS = "retention/faults"

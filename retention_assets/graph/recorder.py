@@ -24,7 +24,7 @@ from retention_assets.graph.internals import Event, Target, check_results, lates
 from retention_assets.graph.names import Names
 from retention_assets.history.chain import DayVerified
 from retention_assets.ledger.days import Entry
-from retention_assets.proof.gate import Check
+from retention_assets.proof.checks import Check
 from retention_assets.retries import retrying
 from retention_assets.run.outcomes import (
     Archived,

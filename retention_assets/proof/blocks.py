@@ -83,6 +83,14 @@ class BlockProof:
     proven_by: Literal["versions", "content"]
     difference: Difference | None = None
 
+    @classmethod
+    def as_written(cls, block: StoredBlock) -> "BlockProof":
+        """What the rendering of the block found. It goes into no `Verified`."""
+        stored = block.extent.block
+        digests = stored.final_versions or "", stored.pending_versions or ""
+        versions = Versions(*digests, stored.final_counts, stored.pending_counts, {})
+        return cls(block, versions, "content")
+
     @property
     def has_archived_versions(self) -> bool:
         stored, online = self.block.extent.block, self.versions

@@ -2,16 +2,14 @@
 
 import math
 import random
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Literal
 
 from retention_assets.days import period
 from retention_assets.errors import Damage, Mismatch, ObjectCold, Refused
-from retention_assets.format.comparison import NO_EDITS, Edits
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.lines import LineSet
 from retention_assets.format.manifest import Revision
@@ -30,83 +28,39 @@ from retention_assets.proof.blocks import (
     pending_is_unchanged,
     prove_block,
 )
+from retention_assets.proof.checks import (
+    Checked,
+    CheckFailed,
+    CheckName,
+    Online,
+    online_mismatches,
+    passed_checks,
+)
 from retention_assets.proof.day import LeasedDay
-from retention_assets.words import count
-
-CheckName = Literal["stored_object", "online_counts", "online_sha256", "edited_rows"]
 
 _MAX_TRANSACTIONS_SINCE = 2**31
 _SEAL = object()
 
-
-@dataclass(frozen=True)
-class Check:
-    name: CheckName
-    passed: bool
-    subject: str
-    """What was found, as a sentence."""
-    expected: str
-    found: str
-    period: str
-    """The time range that was checked or, on a failure, that is affected."""
-
-    @classmethod
-    def failed(cls, name: CheckName, mismatch: Mismatch, period: str) -> "Check":
-        where = mismatch.period or period
-        return cls(name, False, mismatch.problem, mismatch.expected, mismatch.found, where)
-
-
-class CheckFailed(Mismatch):
-    """Reads as its first mismatch, and lists every check that was made."""
-
-    def __init__(
-        self,
-        period: str,
-        failed: dict[CheckName, Mismatch],
-        passed: tuple[Check, ...] = (),
-        edits: Edits = NO_EDITS,
-    ) -> None:
-        self.edits = edits
-        """Those that were found in the online rows."""
-        first = next(iter(failed.values()))
-        super().__init__(first.problem, first.cure, first.expected, first.found, first.period)
-        self.checks = (*(Check.failed(name, m, period) for name, m in failed.items()), *passed)
+_Depth = Literal["a sample", "versions", "everything"]
+"""The row versions of a sample of blocks; those of all; or those, and the content of a sample."""
 
 
 @dataclass(frozen=True)
-class Verified:
-    """The evidence that a purge needs. Only `gate` and `gate_if_unchanged` make one."""
+class Verified(Checked):
+    """The evidence that a purge needs. Only `gate` and `gate_if_unchanged` make one.
+
+    The whole object of its `revision` was read back and verified.
+    """
 
     day: LeasedDay
     entry: Entry
-    revision: Revision
-    """Its whole object was read back and verified."""
     blocks: tuple[BlockProof, ...]
     """Those that have lines left to purge."""
-    checks: tuple[Check, ...]
-    pending: int
-    oldest_pending: datetime | None
     seal: object = field(repr=False)
 
     def __post_init__(self) -> None:
         if self.seal is not _SEAL:
             raise TypeError("Only the gate makes a Verified.")
-
-
-@dataclass
-class _Online:
-    """What the day's online rows were found to be. Counts have one item for each table."""
-
-    expected: list[int]
-    found: list[int]
-    blocks: list[BlockProof] = field(default_factory=list)
-    mismatched: list[BlockProof] = field(default_factory=list)
-    pending: int = 0
-    oldest_pending: datetime | None = None
-    unchanged: bool = True
-    """The revision still says exactly what is online."""
-    new_fingerprint: int | None = None
-    """If so, but the rows have other versions than the ledger's fingerprint may be of."""
 
 
 def gate(day: LeasedDay, *, written: Revision | None = None, allow_late: bool = False) -> Verified:
@@ -116,34 +70,17 @@ def gate(day: LeasedDay, *, written: Revision | None = None, allow_late: bool = 
     So does a late record under `allow_late`, which is for a run that has just archived the day, and
     any changed record in a source with `rows_may_change`. `written` is what this run has written.
     """
-    entry = day.entry()
-    if not entry.revision:
-        raise Refused("The day has no archive. Archive it first.")
-    try:
-        revision = current_revision(day, entry)
-    except Mismatch as mismatch:
-        raise CheckFailed(day.period, {"stored_object": mismatch}) from None
-    unpurged, ours = _unpurged(day, revision), revision == written
+    return _verified(day, *_check(day, written, allow_late, "versions"))
 
-    failed: dict[CheckName, Mismatch] = {}
-    with ThreadPoolExecutor(1) as beside:
-        reading = beside.submit(_read_back, day, entry, revision, unpurged, not ours)
-        try:
-            online = _examine(day, entry, revision, unpurged, not ours, allow_late=allow_late)
-        except Damage as damage:  # met while comparing a block's lines
-            raise CheckFailed(day.period, {"stored_object": damage}) from None
-        except Mismatch as changed:
-            both: dict[CheckName, Mismatch] = {"online_counts": changed, "online_sha256": changed}
-            raise CheckFailed(day.period, both) from None
-        try:
-            reading.result()
-        except Mismatch as damage:
-            failed["stored_object"] = damage
-    if failed := failed | _online_mismatches(day, online):
-        edits = edits_in([proof.difference for proof in online.mismatched])
-        passed = tuple(c for c in _passed(day, revision, online) if c.name not in failed)
-        raise CheckFailed(day.period, failed, passed, edits)
-    return _verified(day, entry, revision, online)
+
+def check_written(day: LeasedDay, written: Revision) -> Checked:
+    """For a run that has just written this revision, and purges nothing under it.
+
+    It reads the whole object back. Of the rows, which were just rendered, it reads a sample.
+    """
+    _, revision, online = _check(day, written, True, "a sample")
+    checks = tuple(passed_checks(day, revision, online))
+    return Checked(revision, checks, online.pending, online.oldest_pending)
 
 
 def gate_if_unchanged(day: LeasedDay, entry: Entry) -> Verified | None:
@@ -154,14 +91,14 @@ def gate_if_unchanged(day: LeasedDay, entry: Entry) -> Verified | None:
     try:
         revision = current_revision(day, entry)
         unpurged = _unpurged(day, revision)
-        online = _examine(day, entry, revision, unpurged, True, stop_at_a_change=True)
+        online = _examine(day, entry, revision, unpurged, "everything", stop_at_a_change=True)
     except Damage:
         raise
     except Mismatch:
         return None
     if not online.unchanged:
         return None
-    _read_back(day, entry, revision, unpurged, True)
+    _read_back(day, entry, revision, unpurged, "everything")
     return _verified(day, entry, revision, online)
 
 
@@ -180,12 +117,46 @@ def current_revision(day: LeasedDay, entry: Entry) -> Revision:
     return day.archive.load(day.archive.key_of(day.date, entry.key.name), entry.manifest_sha256)
 
 
+def _check(
+    day: LeasedDay, written: Revision | None, allow_late: bool, if_just_written: _Depth
+) -> tuple[Entry, Revision, Online]:
+    entry = day.entry()
+    if not entry.revision:
+        raise Refused("The day has no archive. Archive it first.")
+    try:
+        revision = current_revision(day, entry)
+    except Mismatch as mismatch:
+        raise CheckFailed(day.period, {"stored_object": mismatch}) from None
+    unpurged = _unpurged(day, revision)
+    depth = if_just_written if revision == written else "everything"
+
+    failed: dict[CheckName, Mismatch] = {}
+    with ThreadPoolExecutor(1) as beside:
+        reading = beside.submit(_read_back, day, entry, revision, unpurged, depth)
+        try:
+            online = _examine(day, entry, revision, unpurged, depth, allow_late=allow_late)
+        except Damage as damage:  # met while comparing a block's lines
+            raise CheckFailed(day.period, {"stored_object": damage}) from None
+        except Mismatch as changed:
+            both: dict[CheckName, Mismatch] = {"online_counts": changed, "online_sha256": changed}
+            raise CheckFailed(day.period, both) from None
+        try:
+            reading.result()
+        except Mismatch as damage:
+            failed["stored_object"] = damage
+    if failed := failed | online_mismatches(day, online):
+        edits = edits_in([proof.difference for proof in online.mismatched])
+        passed = tuple(c for c in passed_checks(day, revision, online) if c.name not in failed)
+        raise CheckFailed(day.period, failed, passed, edits)
+    return entry, revision, online
+
+
 def _unpurged(day: LeasedDay, revision: Revision) -> LineSet:
     return revision.manifest.final_lines - purged_lines(day.ledger, revision)
 
 
 def _read_back(
-    day: LeasedDay, entry: Entry, revision: Revision, unpurged: LineSet, take_sample: bool
+    day: LeasedDay, entry: Entry, revision: Revision, unpurged: LineSet, depth: _Depth
 ) -> None:
     """The worker that exported a revision inflated all of it, so equal bytes hold equal lines."""
 
@@ -194,7 +165,7 @@ def _read_back(
 
     try:
         if entry.exported_xid is not None:
-            blocks = range(len(revision.manifest.blocks) if take_sample else 0)
+            blocks = range(len(revision.manifest.blocks) if depth == "everything" else 0)
             day.archive.verify_copy(revision, progress, inflating=_sample(day, blocks))
         else:
             day.archive.verify(revision, progress)
@@ -208,11 +179,11 @@ def _examine(
     entry: Entry,
     revision: Revision,
     unpurged: LineSet,
-    take_sample: bool,
+    depth: _Depth,
     *,
     allow_late: bool = False,
     stop_at_a_change: bool = False,
-) -> _Online:
+) -> Online:
     """Raises `Mismatch` if the source is no longer defined as it was archived."""
     with day.snapshot() as snapshot:
         day.require_apart(snapshot)
@@ -220,11 +191,11 @@ def _examine(
             return _count_what_is_left(day, snapshot, entry, allow_late)
         _require_same_definition(day, revision)
         trusted = _versions_can_be_trusted(day, entry, snapshot)
-        online = _Online([0] * len(day.source.tables), [0] * len(day.source.tables))
-        proofs = _prove_blocks(day, snapshot, revision, unpurged, trusted, take_sample)
+        online = Online([0] * len(day.source.tables), [0] * len(day.source.tables))
+        proofs = _prove_blocks(day, snapshot, revision, unpurged, trusted, depth)
         with closing(proofs):
             for proof in proofs:
-                _add_block(online, proof, _is_acceptable(day, proof, allow_late))
+                online.add(proof, _is_acceptable(day, proof, allow_late))
                 online.unchanged = online.unchanged and not proof.difference
                 # Once the purge has begun, a pending row matters only when it is new, or finishes.
                 if online.unchanged and entry.state == "archived":
@@ -275,7 +246,7 @@ def _prove_blocks(
     revision: Revision,
     unpurged: LineSet,
     trusted: bool,
-    take_sample: bool,
+    depth: _Depth,
 ) -> Generator[BlockProof, None, None]:
     stored = day.archive.excerpt(revision)
     tiling = (
@@ -287,10 +258,13 @@ def _prove_blocks(
         StoredBlock(stored, extent, span, unpurged.within(extent.final))
         for extent, span in zip(stored.extents, spans, strict=True)
     ]
-    sample = _sample(day, [each.extent.offset for each in blocks if each.unpurged and take_sample])
+    sample = _sample(day, [each.extent.offset for each in blocks if each.unpurged])
 
     def prove(block: StoredBlock) -> BlockProof:
-        by_versions = trusted and block.extent.offset not in sample
+        sampled = block.extent.offset in sample
+        if depth == "a sample" and not sampled:
+            return BlockProof.as_written(block)
+        by_versions = trusted and not (sampled and depth == "everything")
         return prove_block(day, snapshot, block, by_versions=by_versions)
 
     return in_order(prove, blocks, day.config.limits.workers)
@@ -316,27 +290,14 @@ def _is_acceptable(day: LeasedDay, proof: BlockProof, allow_late: bool) -> bool:
     return not (found.edited or found.gone) and (allow_late or may_have_finished or not found.late)
 
 
-def _add_block(online: _Online, proof: BlockProof, acceptable: bool) -> None:
-    block, found = proof.block, proof.versions.final_counts
-    expected = found
-    if not acceptable:
-        online.mismatched.append(proof)
-        whole = block.extent.block.final_counts
-        expected = whole if block.is_whole else (len(block.unpurged), *found[1:])
-    online.expected = [a + b for a, b in zip(online.expected, expected, strict=True)]
-    online.found = [a + b for a, b in zip(online.found, found, strict=True)]
-    online.pending += proof.versions.pending_counts[0]
-    online.blocks.append(proof)
-
-
 def _count_what_is_left(
     day: LeasedDay, snapshot: Snapshot, entry: Entry, allow_late: bool
-) -> _Online:
+) -> Online:
     """Of a day that is purged whole. There is no block to prove, and none will be deleted."""
     left = day.count_online(snapshot)
     late = left.final[0] and left.records > entry.pending_count
     refused = late and not (allow_late or day.source.config.rows_may_change)
-    return _Online(
+    return Online(
         expected=[0 if refused else rows for rows in left.final],
         found=list(left.final),
         pending=left.pending[0],
@@ -345,61 +306,17 @@ def _count_what_is_left(
     )
 
 
-def _online_mismatches(day: LeasedDay, online: _Online) -> dict[CheckName, Mismatch]:
-    failed: dict[CheckName, Mismatch] = {}
-    for table, expected, found in zip(
-        day.source.tables, online.expected, online.found, strict=True
-    ):
-        if expected != found:
-            problem = (
-                f"{table.label} has {count(found, 'final row')} of this day, and the archive "
-                f"expects {expected:,}."
-            )
-            failed.setdefault("online_counts", Mismatch(problem, ARCHIVE_AGAIN, expected, found))
-    if online.mismatched:
-        first, last = (online.mismatched[n].block.extent.block for n in (0, -1))
-        differences = [proof.difference for proof in online.mismatched if proof.difference]
-        kinds = (
-            (sum(len(each.edited) for each in differences), "edited"),
-            (sum(len(each.gone) for each in differences), "deleted or moved"),
-            (sum(each.late for each in differences), "added"),
-        )
-        parts = (f"{count(n, 'record was', 'records were')} {how}" for n, how in kinds if n)
-        when = day.span(first, last).period(day.source)
-        problem = f"Since the day was archived, {' and '.join(parts)} in {when}."
-        failed["online_sha256"] = Mismatch(
-            problem, ARCHIVE_AGAIN, first.final_sha256, differences[0].online_sha256, when
-        )
-    return failed
-
-
-def _passed(day: LeasedDay, revision: Revision, online: _Online) -> Iterator[Check]:
-    """How each check reads when it passes."""
-    digest = revision.manifest.sha256
-    yield Check(
-        "stored_object", True, f"The object's SHA-256 is {digest}.", digest, digest, day.period
-    )
-    rows = ", ".join(f"{t.label} {online.found[t.position]}" for t in day.source.tables)
-    yield Check("online_counts", True, f"Final rows: {rows}.", rows, rows, day.period)
-    ways = [proof.proven_by for proof in online.blocks if proof.block.unpurged]
-    summary = (
-        f"Proven: {count(ways.count('versions'), 'block')} by row versions, and "
-        f"{ways.count('content'):,} by rendering."
-    )
-    yield Check("online_sha256", True, summary, str(len(ways)), str(len(ways)), day.period)
-
-
-def _verified(day: LeasedDay, entry: Entry, revision: Revision, online: _Online) -> Verified:
+def _verified(day: LeasedDay, entry: Entry, revision: Revision, online: Online) -> Verified:
     if online.new_fingerprint is not None and online.new_fingerprint != entry.fingerprint:
         day.lease.write(day.ledger.found_unchanged(day.date, online.new_fingerprint))
     if entry.edits_digest and not entry.edits_to_report:
         day.lease.write(day.ledger.edits_settled(day.date))
     return Verified(
-        day,
-        entry,
-        revision,
+        day=day,
+        entry=entry,
+        revision=revision,
         blocks=tuple(proof for proof in online.blocks if proof.block.unpurged),
-        checks=tuple(_passed(day, revision, online)),
+        checks=tuple(passed_checks(day, revision, online)),
         pending=online.pending,
         oldest_pending=online.oldest_pending,
         seal=_SEAL,

@@ -18,8 +18,9 @@ from retention_assets.postgres.database import Database, database_id
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.proof.blocks import LinesChanged
+from retention_assets.proof.checks import CheckFailed
 from retention_assets.proof.delete import Held, plan_delete
-from retention_assets.proof.gate import CheckFailed, Verified
+from retention_assets.proof.gate import Verified
 from retention_assets.purge.batches import Batches
 from retention_assets.purge.pace import Pace
 from retention_assets.purge.partitions import Partitions

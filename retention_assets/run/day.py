@@ -11,13 +11,14 @@ from retention_assets.errors import ConfigError, Mismatch, RetentionError
 from retention_assets.format.manifest import Revision
 from retention_assets.ledger.days import Entry, Ledger, Step
 from retention_assets.postgres.invalid_text import locating_invalid_text
+from retention_assets.proof.checks import Checked, CheckFailed
 from retention_assets.proof.day import LeasedDay
-from retention_assets.proof.gate import CheckFailed, Verified, gate
+from retention_assets.proof.gate import Verified, check_written, gate
 from retention_assets.retries import retrying
 from retention_assets.run.expiry import expired_and_done
 from retention_assets.run.outcomes import Archived, Failed, Gated, Outcome, Purged, failure
 from retention_assets.run.services import Services
-from retention_assets.run.waiting import held, paused, reason_to_wait
+from retention_assets.run.waiting import held, paused, planned_wait, reason_to_wait
 from retention_assets.words import count
 
 
@@ -123,17 +124,22 @@ class _Sequence:
                 return
 
             self.step, began = "gate", time.monotonic()
-            allow_late = steps.archive or steps.allow_late
-            verified = verified or gate(day, written=self._written, allow_late=allow_late)
+            checked = verified or self._check(day, entry)
             if entry.failed_step == "gate":
                 day.lease.write(day.ledger.recovered(day.date))
             if not self._gated:
                 self._gated = True
-                yield _gated(verified, time.monotonic() - began)
+                yield _gated(day, checked, time.monotonic() - began)
 
             if steps.purge:
                 self.step = "purge"
-                yield reason_to_wait(services, day.entry()) or self._purge(verified)
+                yield reason_to_wait(services, day.entry()) or self._purge(day, checked)
+
+    def _check(self, day: LeasedDay, entry: Entry) -> Checked:
+        steps = self._steps
+        if self._written and (not steps.purge or planned_wait(self._services, entry)):
+            return check_written(day, self._written)
+        return gate(day, written=self._written, allow_late=steps.archive or steps.allow_late)
 
     @contextmanager
     def _noting_edits(self, day: LeasedDay) -> Iterator[None]:
@@ -171,23 +177,25 @@ class _Sequence:
         )
         return archived, archival.reused
 
-    def _purge(self, verified: Verified) -> Outcome:
+    def _purge(self, day: LeasedDay, checked: Checked) -> Outcome:
         began = time.monotonic()
+        # It is no `Verified` if the day was to wait, and has come due or been released since.
+        verified = checked if isinstance(checked, Verified) else gate(day, allow_late=True)
         deleted = self._services.purgers[self._source].purge(verified)
-        entry = verified.day.entry()
+        entry = day.entry()
         if isinstance(deleted, str):
             return held(entry) if deleted == "held" else paused(entry)
         purged = Purged.of(entry, deleted, time.monotonic() - began)
-        return replace(purged, journal_head=verified.day.journal.step_done())
+        return replace(purged, journal_head=day.journal.step_done())
 
 
-def _gated(verified: Verified, seconds: float) -> Gated:
+def _gated(day: LeasedDay, checked: Checked, seconds: float) -> Gated:
     return Gated(
-        verified.day.source.name,
-        verified.day.date,
-        verified.entry.revision,
-        verified.checks,
-        verified.pending,
-        verified.oldest_pending,
+        day.source.name,
+        day.date,
+        checked.revision.key.revision,
+        checked.checks,
+        checked.pending,
+        checked.oldest_pending,
         seconds,
     )

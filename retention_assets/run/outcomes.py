@@ -9,7 +9,7 @@ from typing import Literal
 from retention_assets.errors import Mismatch, RetentionError
 from retention_assets.format.manifest import Manifest
 from retention_assets.ledger.days import Entry, Step
-from retention_assets.proof.gate import Check, CheckFailed
+from retention_assets.proof.checks import Check, CheckFailed
 from retention_assets.purge.purger import Removed
 from retention_assets.store.lake import Copied
 from retention_assets.words import count

@@ -25,7 +25,7 @@ from retention_assets.format.manifest import (
     extents_of,
     sha256,
 )
-from retention_assets.format.members import inflate, require_digests, verified_lines
+from retention_assets.format.members import fully_verified_lines, inflate, verified_lines
 from retention_assets.parallel import CORES, in_order
 from retention_assets.store.base import Store
 
@@ -120,9 +120,7 @@ class SourceArchive:
     def read_block(self, key: str, extent: Extent) -> bytes:
         with _required(key):
             member = self.store.read_range(key, extent.offset, extent.block.compressed_bytes)
-        lines = inflate(key, extent.block, member)
-        require_digests(key, extent.block, lines)
-        return lines
+        return fully_verified_lines(key, extent.block, member)
 
     def fetch_blocks(self, revision: Revision) -> Generator[Unpack, None, None]:
         """The blocks in order, still compressed, from one request."""
@@ -137,10 +135,7 @@ class SourceArchive:
         key, manifest, content = revision.key.object, revision.manifest, hashlib.sha256()
 
         def read(member: tuple[Block, bytearray]) -> tuple[Block, bytes]:
-            block, lines = member[0], inflate(key, *member)
-            if block_digests:
-                require_digests(key, block, lines)
-            return block, lines
+            return member[0], (fully_verified_lines if block_digests else inflate)(key, *member)
 
         size = records = 0
         with (
@@ -161,7 +156,7 @@ class SourceArchive:
         key, records = revision.key.object, 0
         for number, (block, member) in enumerate(self._members(revision)):
             if number in inflating:
-                require_digests(key, block, inflate(key, block, member))
+                fully_verified_lines(key, block, member)
             records += block.records
             progress(records)
 

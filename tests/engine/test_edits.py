@@ -6,7 +6,8 @@ from contextlib import suppress
 import psycopg
 import pytest
 
-from retention_assets.proof.gate import CheckFailed, gate
+from retention_assets.proof.checks import CheckFailed
+from retention_assets.proof.gate import gate
 from retention_assets.run.outcomes import Archived, Failed, Gated, Purged
 from tests.restore.support import restore
 from tests.support.s3_proxy import s3_proxy
