@@ -163,10 +163,11 @@ def _read_back(
     def progress(done: int) -> None:
         day.report("gate", done, revision.manifest.record_count)
 
+    blocks = range(len(revision.manifest.blocks))
+    sample = _sample(day, blocks) if depth == "everything" else set()
     try:
-        if entry.exported_xid is not None:
-            blocks = range(len(revision.manifest.blocks) if depth == "everything" else 0)
-            day.archive.verify_copy(revision, progress, inflating=_sample(day, blocks))
+        if entry.exported_xid is not None and len(sample) < len(blocks):
+            day.archive.verify_copy(revision, progress, inflating=sample)
         else:
             day.archive.verify(revision, progress)
     except ObjectCold:

@@ -177,6 +177,8 @@ class SourceArchive:
         Damage.require(key, "SHA-256", manifest.sha256, stored.hexdigest())
         records = sum(block.records for block in manifest.blocks)
         Damage.require(key, "count of records", manifest.record_count, records)
+        inflated = sum(block.final_bytes + block.pending_bytes for block in manifest.blocks)
+        Damage.require(key, "uncompressed size", manifest.uncompressed_bytes, inflated)
 
 
 @contextmanager
