@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -158,18 +158,16 @@ def _unpurged(day: LeasedDay, revision: Revision) -> LineSet:
 def _read_back(
     day: LeasedDay, entry: Entry, revision: Revision, unpurged: LineSet, depth: _Depth
 ) -> None:
-    """The worker that exported a revision inflated all of it, so equal bytes hold equal lines."""
-
     def progress(done: int) -> None:
         day.report("gate", done, revision.manifest.record_count)
 
-    blocks = range(len(revision.manifest.blocks))
-    sample = _sample(day, blocks) if depth == "everything" else set()
     try:
-        if entry.exported_xid is not None and len(sample) < len(blocks):
-            day.archive.verify_copy(revision, progress, inflating=sample)
+        if depth == "everything":
+            # The content's SHA-256 covers every line. The blocks' own digests are known to be
+            # those of their lines only if this ledger saw the revision being written.
+            day.archive.verify(revision, progress, block_digests=entry.exported_xid is None)
         else:
-            day.archive.verify(revision, progress)
+            day.archive.verify_copy(revision, progress)
     except ObjectCold:
         if unpurged:  # otherwise there is nothing to delete, and a cold object is no damage
             raise
@@ -259,7 +257,10 @@ def _prove_blocks(
         StoredBlock(stored, extent, span, unpurged.within(extent.final))
         for extent, span in zip(stored.extents, spans, strict=True)
     ]
-    sample = _sample(day, [each.extent.offset for each in blocks if each.unpurged])
+    # Some blocks are rendered even if their versions agree, as a check on the shortcut itself.
+    candidates = [block.extent.offset for block in blocks if block.unpurged]
+    wanted = max(1, math.ceil(len(candidates) * day.config.purge.sample))
+    sample = set(random.sample(candidates, min(wanted, len(candidates))))
 
     def prove(block: StoredBlock) -> BlockProof:
         sampled = block.extent.offset in sample
@@ -269,12 +270,6 @@ def _prove_blocks(
         return prove_block(day, snapshot, block, by_versions=by_versions)
 
     return in_order(prove, blocks, day.config.limits.workers)
-
-
-def _sample(day: LeasedDay, blocks: Sequence[int]) -> set[int]:
-    """Some blocks are checked the long way in any case, as a check on the shortcuts themselves."""
-    wanted = max(1, math.ceil(len(blocks) * day.config.purge.sample))
-    return set(random.sample(blocks, min(wanted, len(blocks))))
 
 
 def _is_acceptable(day: LeasedDay, proof: BlockProof, allow_late: bool) -> bool:

@@ -4,7 +4,7 @@ An object without a manifest is debris, and is never seen here.
 """
 
 import hashlib
-from collections.abc import Callable, Container, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
@@ -149,14 +149,10 @@ class SourceArchive:
         Damage.require(key, "uncompressed size", manifest.uncompressed_bytes, size)
         Damage.require(key, "content SHA-256", manifest.content_sha256, content.hexdigest())
 
-    def verify_copy(
-        self, revision: Revision, progress: Progress, inflating: Container[int] = ()
-    ) -> None:
-        """The size and the SHA-256, and the lines of just the blocks with these numbers."""
-        key, records = revision.key.object, 0
-        for number, (block, member) in enumerate(self._members(revision)):
-            if number in inflating:
-                fully_verified_lines(key, block, member)
+    def verify_copy(self, revision: Revision, progress: Progress) -> None:
+        """Just the size and the SHA-256, for the run that has inflated these very bytes already."""
+        records = 0
+        for block, _ in self._members(revision):
             records += block.records
             progress(records)
 
@@ -177,8 +173,6 @@ class SourceArchive:
         Damage.require(key, "SHA-256", manifest.sha256, stored.hexdigest())
         records = sum(block.records for block in manifest.blocks)
         Damage.require(key, "count of records", manifest.record_count, records)
-        inflated = sum(block.final_bytes + block.pending_bytes for block in manifest.blocks)
-        Damage.require(key, "uncompressed size", manifest.uncompressed_bytes, inflated)
 
 
 @contextmanager

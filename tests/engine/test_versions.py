@@ -293,3 +293,20 @@ def test_after_a_dump_and_reload_every_block_is_rendered(site, postgres):
 def test_only_the_gate_makes_evidence(site):
     with pytest.raises(TypeError, match="Only the gate"):
         Verified(*[None] * len(Verified.__dataclass_fields__))
+
+
+@pytest.mark.parametrize("purge", [False, True])
+def test_a_run_that_purges_nothing_reads_only_a_sample_of_rows_again(site, purge):
+    site.configure(purge={"keep_days": 10_000}).install_log(rows=ROWS)
+    assert proven(site.run(last=DAY1, purge=purge)) == (1, 9)
+
+
+def test_a_day_that_is_released_after_a_sample_passes_the_whole_gate_first(site):
+    site.install_log(rows=ROWS).cli("hold", "add", "--from", DAY1, "--to", DAY1, "--reason", "x")
+
+    def release_and_edit():
+        site.cli("hold", "release", "--from", DAY1, "--to", DAY1)
+        site.sql(REWRITE.replace("15", "95"), "edited")
+
+    outcomes = site.work_on(archive=True, purge=True, after={Gated: release_and_edit})
+    assert (proven(outcomes), len(only(outcomes, Failed)), site.ids()) == ((1, 9), 1, ALL)

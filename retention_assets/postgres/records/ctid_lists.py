@@ -20,7 +20,6 @@ CTID = np.dtype("S6")
 CtidArray = NDArray[np.bytes_]
 
 _FIELDS = np.dtype([("page", ">u4"), ("item", ">u2")])
-_ROWS_ON_A_FULL_PAGE = 8
 
 _TABLES = """
 pragma journal_mode = off;
@@ -105,6 +104,12 @@ def as_text(ctids: CtidArray) -> list[str]:
 
 
 def fill_their_pages(ctids: CtidArray) -> bool:
-    """Whether it costs less to read all pages from the first to the last than to fetch each row."""
-    pages = ctids.view(_FIELDS)["page"]
-    return len(pages) > 0 and len(pages) > _ROWS_ON_A_FULL_PAGE * int(pages[-1] - pages[0])
+    """Whether they are about half or more of the rows between the first and the last.
+
+    It then costs less to read those pages than to fetch each row.
+    """
+    if not len(ctids):
+        return False
+    pages, items = (ctids.view(_FIELDS)[name] for name in ("page", "item"))
+    rows_on_half_a_page = float(items.mean())
+    return len(ctids) >= (int(pages[-1] - pages[0]) + 1) * rows_on_half_a_page
