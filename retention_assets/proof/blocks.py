@@ -131,8 +131,10 @@ def prove_block(
     online = replace(
         online, final=rendering.versions.final, final_counts=rendering.versions.final_counts
     )
-    if block.is_whole and not rendering.oversize and sha256(rendering.final) == stored.final_sha256:
-        return BlockProof(block, online, "content")
+    if block.unpurged:
+        lines = block.revision.read(block.extent)[: stored.final_bytes]
+        if block.is_whole and lines == rendering.final:
+            return BlockProof(block, online, "content")
     return BlockProof(block, online, "content", _difference(block, rendering))
 
 

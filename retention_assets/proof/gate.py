@@ -98,7 +98,7 @@ def gate_if_unchanged(day: LeasedDay, entry: Entry) -> Verified | None:
         return None
     if not online.unchanged:
         return None
-    _read_back(day, entry, revision, unpurged, "everything")
+    _read_back(day, revision, unpurged, "everything")
     return _verified(day, entry, revision, online)
 
 
@@ -132,7 +132,7 @@ def _check(
 
     failed: dict[CheckName, Mismatch] = {}
     with ThreadPoolExecutor(1) as beside:
-        reading = beside.submit(_read_back, day, entry, revision, unpurged, depth)
+        reading = beside.submit(_read_back, day, revision, unpurged, depth)
         try:
             online = _examine(day, entry, revision, unpurged, depth, allow_late=allow_late)
         except Damage as damage:  # met while comparing a block's lines
@@ -155,17 +155,14 @@ def _unpurged(day: LeasedDay, revision: Revision) -> LineSet:
     return revision.manifest.final_lines - purged_lines(day.ledger, revision)
 
 
-def _read_back(
-    day: LeasedDay, entry: Entry, revision: Revision, unpurged: LineSet, depth: _Depth
-) -> None:
+def _read_back(day: LeasedDay, revision: Revision, unpurged: LineSet, depth: _Depth) -> None:
     def progress(done: int) -> None:
         day.report("gate", done, revision.manifest.record_count)
 
     try:
         if depth == "everything":
-            # The content's SHA-256 covers every line. The blocks' own digests are known to be
-            # those of their lines only if this ledger saw the revision being written.
-            day.archive.verify(revision, progress, block_digests=entry.exported_xid is None)
+            # The content's SHA-256 covers every line. A block's own is checked where it is used.
+            day.archive.verify(revision, progress, block_digests=False)
         else:
             day.archive.verify_copy(revision, progress)
     except ObjectCold:

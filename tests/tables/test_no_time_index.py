@@ -33,6 +33,17 @@ def test_a_row_that_comes_after_the_scan_stays_for_the_next_run(backlog):
     assert (backlog.ids(), backlog.entry(DAY2).day_count) == ([], 31)
 
 
+def test_a_late_row_among_the_noted_ones_is_archived_before_it_goes(site):
+    site.install_log(days=(DAY1, DAY2)).sql("drop index log_at_idx; delete from log where id = 45")
+    site.configure(limits={"batch_rows": 100}).sql("delete from log where id <= 20")
+    site.sql("insert into log (id, at) select n, %s from generate_series(100, 300) n", at(DAY2))
+    site.sql("vacuum log")
+    late = "insert into log (id, at) select n, %s from generate_series(400, 430) n"
+    assert not only(run_with(site, lambda: site.sql(late, at(DAY2))), Failed)
+    assert not only(site.run(last=DAY2), Failed)
+    assert (site.ids(), site.entry(DAY2).day_count) == ([], 29 + 201 + 31)
+
+
 @pytest.mark.parametrize(
     "scripts",
     [
