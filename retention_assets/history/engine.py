@@ -303,7 +303,7 @@ class _Feed:
         try:
             # Parsing holds the GIL and inflating does not, so two threads can take turns.
             with closing(self._table.blocks()) as blocks:
-                yield from in_order(convert, blocks, workers=2, ahead=4)
+                yield from in_order(convert, blocks, workers=2)
         except Exception as error:
             if isinstance(error, DoesNotFit):
                 self._table.type = common_type([self._table.type, error.needed])
