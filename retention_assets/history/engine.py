@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Lock
 from typing import Any, TypeVar
 
 import duckdb
@@ -296,12 +297,17 @@ class _Feed:
             scan.close()
 
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
+        # Parsing holds the GIL and inflating does not, so two threads take turns. Without the
+        # lock they fall into step, and then neither is parsing while both inflate.
+        turn = Lock()
+
         def convert(block: tuple[Type, Unpack]) -> pa.RecordBatch:
             stored, unpack = block
-            return pa.RecordBatch.from_struct_array(to_arrow(unpack(), stored, self._wanted))
+            lines = unpack()
+            with turn:
+                return pa.RecordBatch.from_struct_array(to_arrow(lines, stored, self._wanted))
 
         try:
-            # Parsing holds the GIL and inflating does not, so two threads can take turns.
             with closing(self._table.blocks()) as blocks:
                 yield from in_order(convert, blocks, workers=2)
         except Exception as error:

@@ -42,6 +42,7 @@ _FOR_PARQUET = {
 _FORMULA = r"^(?:[\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"
 _NEGATIVE_NUMBER = r"-(?:\d+(?:\.\d+)?(?:[eE][+-]?\d+)?|Infinity)"
 _ROW_GROUP_BYTES = 16 << 20
+"""Of lines. The blocks that are read ahead fill the next group while DuckDB compresses this one."""
 
 
 def columns_of(connection: DuckDBPyConnection) -> list[Column]:
