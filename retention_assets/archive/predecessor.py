@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from retention_assets.archive.cold import despite_cold
 from retention_assets.archive.moves import moved_to_other_days, retimed_to_other_days
 from retention_assets.errors import Damage
 from retention_assets.format.comparison import Excerpt
@@ -77,7 +78,8 @@ def is_settled(predecessor: Predecessor, restored: Restored) -> bool:
 def compare_with(
     day: LeasedDay, predecessor: Predecessor, restored: Restored, new: Excerpt
 ) -> Succession:
-    pasts, old = _pasts(day, predecessor, restored), predecessor.revision
+    pasts = [_despite_cold(past, new) for past in _pasts(day, predecessor, restored)]
+    old = predecessor.revision
     unlisted = old.manifest.schema_version == 1 and restored.unlisted_after >= old.key.revision
     since = stamp_of(max(filter(None, [old.manifest.snapshot_at, restored.latest])))
     while True:
@@ -98,6 +100,12 @@ def compare_with(
             log.warning("%s: could not look for edited or vanished records. %s", day, damage)
             unread = replace(damaged[0], excerpt=lambda: new.only(NO_LINES))
             pasts = [unread if past.name == unread.name else past for past in pasts]
+
+
+def _despite_cold(past: Past, new: Excerpt) -> Past:
+    return replace(
+        past, excerpt=lambda: despite_cold(past.excerpt(), past.online | past.doubtful, new)
+    )
 
 
 def _pasts(day: LeasedDay, predecessor: Predecessor, restored: Restored) -> list[Past]:

@@ -11,6 +11,7 @@ from psycopg.sql import Composable
 from retention_assets.errors import DatabaseError, Refused
 from retention_assets.format.manifest import Block, sha256
 from retention_assets.format.members import deflate, inflate
+from retention_assets.format.records import keys_of
 from retention_assets.parallel import CORES, in_order
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.failures import TOO_LARGE
@@ -23,6 +24,8 @@ from retention_assets.proof.rows import Rendering
 
 BLOCK_BYTES = 4 * 2**20
 
+_MAX_PENDING_KEYS = 20_000
+"""Keeps a manifest small. Only cold.py needs them."""
 _MEASURED_ROWS = 100
 # A block is cut from an estimate, and cut again only if it turns out this many times too large.
 _ROWS_SLACK = 2
@@ -53,6 +56,7 @@ class ObjectWriter:
     def __init__(self, day: LeasedDay, snapshot: Snapshot) -> None:
         self._day, self._snapshot = day, snapshot
         self._has_long_lines = False
+        self._room_for_keys = _MAX_PENDING_KEYS
         self.blocks: list[Block] = []
         self.stored = hashlib.sha256()
         self.content = hashlib.sha256()
@@ -66,7 +70,7 @@ class ObjectWriter:
             closing(in_order(_pack, rendered, CORES, ahead=0)) as packed,
         ):
             for rendering, block, member in packed:
-                self.blocks.append(block)
+                self.blocks.append(self._with_pending_keys(block, rendering.pending))
                 self.stored.update(member)
                 self.content.update(rendering.final)
                 self.content.update(rendering.pending)
@@ -74,6 +78,13 @@ class ObjectWriter:
                 self.fingerprint += rendering.fingerprint
                 self._day.report("archive", self.records)
                 yield member
+
+    def _with_pending_keys(self, block: Block, pending: bytes) -> Block:
+        if block.pending_counts[0] > self._room_for_keys:
+            return block
+        self._room_for_keys -= block.pending_counts[0]
+        keys = keys_of(pending, self._day.source.definition)
+        return block.model_copy(update={"pending_keys": keys})
 
     def _render_day(self, cut_like: Sequence[Block]) -> Generator[_Rendered, None, None]:
         day, snapshot = self._day, self._snapshot

@@ -42,6 +42,8 @@ class Block(Frozen):
     pending_versions: str | None = None
     compressed_sha256: str | None = None
     """Of the gzip member. Format 1 has none."""
+    pending_keys: tuple[tuple[Any, ...], ...] | None = None
+    """Each pending line's key or, with no key, its time. None if the revision has too many."""
 
     @property
     def records(self) -> int:
