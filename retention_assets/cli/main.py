@@ -95,10 +95,10 @@ class _ToStandardError(logging.Handler):
 
 
 class _WithoutFrames:
-    """pyarrow imports NumPy and pandas if it can. That is slow, and only frames need them."""
+    """pyarrow imports pandas if it can. That is slow, and only frames need it."""
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name in ("numpy", "pandas"):
+        if name == "pandas":
             raise ModuleNotFoundError(name=name)
 
 
