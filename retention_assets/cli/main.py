@@ -109,7 +109,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     # Importing NumPy would start a spinning thread for each core, for algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if sys.argv[1:2] in (["query"], ["run"], ["archive"]):
+    if sys.argv[1:2] == ["query"]:
         sys.meta_path.insert(0, _WithoutFrames())
     if isinstance(sys.stdout, io.TextIOWrapper):  # a table's name may not fit the terminal
         sys.stdout.reconfigure(errors="backslashreplace")
