@@ -94,11 +94,16 @@ class _ToStandardError(logging.Handler):
         _complain(f"{record.levelname}: {record.getMessage()}")
 
 
-class _WithoutFrames:
-    """pyarrow imports pandas if it can. That is slow, and only frames need it."""
+_UNUSED_MODULES = {"query": ("numpy", "pandas"), "run": ("pandas",), "archive": ("pandas",)}
+"""By command. pyarrow imports these if it can, which costs time and memory."""
+
+
+class _WithoutUnusedModules:
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self._names = names
 
     def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
+        if name in self._names:
             raise ModuleNotFoundError(name=name)
 
 
@@ -109,8 +114,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     # Importing NumPy would start a spinning thread for each core, for algebra that we never do.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if sys.argv[1:2] == ["query"]:
-        sys.meta_path.insert(0, _WithoutFrames())
+    if unused := _UNUSED_MODULES.get("".join(sys.argv[1:2])):
+        sys.meta_path.insert(0, _WithoutUnusedModules(unused))
     if isinstance(sys.stdout, io.TextIOWrapper):  # a table's name may not fit the terminal
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("retention_assets")
