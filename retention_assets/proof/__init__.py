@@ -6,11 +6,11 @@ commits only if each step of this chain holds:
 1. The store has the lines. `gate.gate` reads the whole object back, and checks it against the
    manifest, which has the SHA-256 that the ledger recorded.
 2. The lines are these rows. `blocks.prove_block` shows that certain row versions give exactly a
-   block's stored lines. It renders them and compares SHA-256, or finds the very versions that were
-   rendered when the block was written. The result is a `Versions` digest. Where a block differs,
-   or goes in parts (`records.py`), its rows are matched with the stored lines one by one.
-3. These rows, and no others, are removed. In `delete.py`, the DELETE returns the same digest of
-   what it removed, and the deletes of the whole transaction are counted. In `truncate.py`, the
+   block's stored lines. It renders them and compares the bytes, or finds the very versions that
+   were rendered when the block was written. The result is a digest (`versions.py`). Where a block
+   differs, or goes in parts (`records.py`), its rows are matched with the stored lines one by one.
+3. These rows, and no others, are removed. In `delete.py`, the versions that the DELETE returns must
+   have that digest, and the deletes of the whole transaction are counted. In `truncate.py`, the
    digest is taken with writers locked out, and the rows on the partition's pages are counted. If
    either differs, the transaction rolls back.
 
@@ -35,6 +35,7 @@ The facts about PostgreSQL that this relies on:
 - Under REPEATABLE READ, deleting a row that has changed since the snapshot is an error, even
   through a cascade. All parts of one statement see the same rows.
 - Aggregates of one query level see its rows in the same order. That pairs lines with ctids.
+- A query of ONLY one plain table meets one tableoid.
 - LOCK and SET take no snapshot. A lock that is taken before the snapshot keeps out ALTER TABLE,
   and TRUNCATE, which does not respect older snapshots. It does not keep out a change to a type or
   a function, but such a change alters no row version, and so nothing that the store lacks.

@@ -63,10 +63,11 @@ class Purger:
             day.journal.begin(
                 day.lease, *self._ledger.purge_began(day.date, day.end), purge_of=day.date
             )
-        partitions = Partitions(days[0], self._database, self.pace)
+        # Days go together only because of a foreign key, which rules out TRUNCATE.
+        truncating = len(days) == 1 and days[0].day.source.config.truncate_partitions
+        partitions = Partitions(days[0], self._database, self.pace) if truncating else None
         try:
-            # Days go together only because of a foreign key, which rules out TRUNCATE.
-            if len(days) == 1 and days[0].day.source.config.truncate_partitions:
+            if partitions:
                 referred = partitions.purge()
             else:
                 referred = Batches(days, self._database, self.pace).delete_all()
@@ -113,7 +114,7 @@ class Purger:
                 raise Refused(problem)
 
     def _complete(
-        self, verified: Verified, referred: dict[str, int], partitions: Partitions
+        self, verified: Verified, referred: dict[str, int], partitions: Partitions | None
     ) -> Removed:
         """The event and the state commit together, so a purge has exactly one event."""
         day, ledger = verified.day, self._ledger
@@ -136,4 +137,6 @@ class Purger:
             purges.checkpoints_reported(ledger, day.date),
             ledger.purge_completed(day.date, day.clock(), referred),
         )
+        if partitions is None:
+            return Removed(deleted.rows)
         return Removed(deleted.rows, partitions.freed_bytes, partitions.not_truncated)

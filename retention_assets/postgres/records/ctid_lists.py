@@ -38,8 +38,10 @@ class CtidLists:
 
     def add(self, number: int, ctids: CtidArray) -> None:
         ctids = np.sort(ctids, kind="stable")
-        values = ctids[:1].tobytes(), ctids[-1:].tobytes(), len(ctids), ctids.tobytes()
-        self.query("insert into parts values (?, ?, ?, ?, ?)", number, *values)
+        for start in range(0, len(ctids), CTIDS_PER_STATEMENT):
+            part = ctids[start : start + CTIDS_PER_STATEMENT]
+            values = part[:1].tobytes(), part[-1:].tobytes(), len(part), part.tobytes()
+            self.query("insert into parts values (?, ?, ?, ?, ?)", number, *values)
 
     def query(self, statement: str, *values: object) -> list[Any]:
         try:

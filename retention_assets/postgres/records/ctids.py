@@ -22,14 +22,13 @@ from retention_assets.postgres.source import Source
 
 _LISTS_PER_TRIP = 4
 """Few, since a list can take megabytes, and each worker holds a round trip's worth."""
-_PAGES_PER_SCAN = 32_768
+_PAGES_PER_SCAN = 4096
 
-# By rank, so that rows of two partitions with one ctid are never put in different parts.
 _CTIDS = """
 select bucket, string_agg(tidsend(place), ''), {fingerprint}
-from (select *, rank() over (partition by bucket order by place) / {most} as part
-      from ({rows}) r where place is not null) r
-group by bucket, part order by bucket, part"""
+from (select *, {part} as part from ({rows}) r where place is not null) r group by bucket, part"""
+
+_PART = "row_number() over (order by place) / {most}"
 
 _BY_TIME = "select {by_time} as bucket, tableoid as rel, ctid as place, xmin as writer {rows}"
 
@@ -78,13 +77,15 @@ def note_days(snapshot: Snapshot, days: Sequence[date]) -> dict[date, NotedDay]:
     source, lists = snapshot.source, CtidLists()
     by_day = source.time.bucket([source.time.text(day_start(d, source.timezone)) for d in days[1:]])
 
+    conditions = list(_page_ranges(snapshot, days))
+
     def scan(condition: Composable) -> list[tuple[int, int, int]]:
         rows = compose(_BY_TIME, by_time=by_day, rows=_rows(source, condition))
-        return _note(snapshot, lists, rows, FINGERPRINT)
+        return _note(snapshot, lists, rows, FINGERPRINT, few=len(conditions) > 1)
 
     counts: Counter[int] = Counter()
     fingerprints: Counter[int] = Counter()
-    for parts in in_order(scan, _page_ranges(snapshot, days), snapshot.database.limits.workers):
+    for parts in in_order(scan, conditions, snapshot.database.limits.workers):
         for bucket, count, fingerprint in parts:
             counts[bucket] += count
             fingerprints[bucket] += fingerprint
@@ -134,7 +135,8 @@ def _locate(snapshot: Snapshot, whole: Span, spans: list[Span]) -> list[Span]:
     bounds = [spans[first].start or () for first in firsts[1:]]
 
     def scan(condition: Composable) -> None:
-        _note(snapshot, lists, _bucketed(source, bounds, condition), SQL("0"), numbers)
+        rows = _bucketed(source, bounds, condition)
+        _note(snapshot, lists, rows, SQL("0"), numbers, few=whole.ctids is not None)
 
     list(in_order(scan, whole.conditions(source), snapshot.database.limits.workers, ahead=0))
     for (first, stop), own in zip(runs, numbers, strict=True):
@@ -154,9 +156,15 @@ def _note(
     rows: Composable,
     fingerprint: Composable,
     numbers: Sequence[int] = range(2**31),
+    *,
+    few: bool,
 ) -> list[tuple[int, int, int]]:
-    """Adds each bucket's ctids to its list. Gives each part's bucket, count and fingerprint."""
-    query, parts = compose(_CTIDS, most=CTIDS_PER_STATEMENT, rows=rows, fingerprint=fingerprint), []
+    """Adds each bucket's ctids to its list. Gives each part's bucket, count and fingerprint.
+
+    Unless the rows are known to be `few`, the server sorts them, and sends them in parts.
+    """
+    part = 0 if few else compose(_PART, most=CTIDS_PER_STATEMENT)
+    query, parts = compose(_CTIDS, part=part, rows=rows, fingerprint=fingerprint), []
     with snapshot.reader() as transaction:
         for result in each_row(transaction, query, per_trip=_LISTS_PER_TRIP):
             bucket, ctids = number(result, 0, 0), unhex(result.get_value(0, 1), CTID)
