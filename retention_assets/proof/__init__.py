@@ -14,8 +14,9 @@ commits only if each step of this chain holds:
    digest is taken with writers locked out, and the rows on the partition's pages are counted. If
    either differs, the transaction rolls back.
 
-Only the gate makes a `Verified`, step 3 takes nothing that was not made from one, and only purge/
-may import step 3. A `Verified` lasts as long as the day's lease, which each transaction checks.
+Only the gate makes a `Verified`, though purge/ may leave out some of its blocks. Step 3 takes
+nothing that was not made from one, and only purge/ may import step 3. A `Verified` lasts as long
+as the day's lease, which each transaction checks.
 
 Which rows are tried is no part of the proof. A row that `finder.py` or a plan in purge/ misses is
 not among the proven versions, so it stays. With `database.read_url`, step 2 reads a standby, and

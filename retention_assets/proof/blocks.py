@@ -16,6 +16,7 @@ from retention_assets.postgres.compose import all_of, compose
 from retention_assets.postgres.database import Transaction
 from retention_assets.postgres.records.snapshot import Snapshot, warm_heaps
 from retention_assets.postgres.records.spans import Span
+from retention_assets.postgres.records.survey import count_days
 from retention_assets.postgres.source import Source
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.rows import Rendering
@@ -119,7 +120,8 @@ def prove_block(
     with snapshot.worker() as transaction:
         condition = block.span.condition(day.source)
         online = day.rows.versions(transaction, condition, rows=most)
-    if online.records < most:  # otherwise the span has grown, and these are only some of its rows
+    grown = online.records >= most  # then these are only some of its rows
+    if not grown:
         if not block.unpurged and not online.final_counts[0]:
             return BlockProof(block, online, "versions")
         if by_versions and block.is_whole and online.final == stored.final_versions:
@@ -129,13 +131,20 @@ def prove_block(
         rendering = _render_final_rows(day, transaction, block)
     # Only the rendering's own versions are known to be those of its lines.
     online = replace(
-        online, final=rendering.versions.final, final_counts=rendering.versions.final_counts
+        rendering.versions, pending=online.pending, pending_counts=online.pending_counts
     )
+    if grown:
+        with snapshot.worker() as transaction:
+            (counted,) = count_days(transaction, day.source, [day.date], True, condition).values()
+        final_counts = counted.final if rendering.oversize else online.final_counts
+        online = replace(online, final_counts=final_counts, pending_counts=counted.pending)
     if block.unpurged:
         lines = block.revision.read(block.extent)[: stored.final_bytes]
         if block.is_whole and lines == rendering.final:
             return BlockProof(block, online, "content")
-    return BlockProof(block, online, "content", _difference(block, rendering))
+    return BlockProof(
+        block, online, "content", _difference(block, replace(rendering, versions=online))
+    )
 
 
 def pending_is_unchanged(
@@ -172,14 +181,14 @@ def find_lines(
     if rendering.oversize:
         return {}
     found = _match_lines(block, rendering, taken)
-    if len(found) < len(block.unpurged) and block.span.ctids:  # a row may have a new ctid by now
-        return find_lines(
-            day, transaction, replace(block, span=replace(block.span, ctids=None)), taken
-        )
-    if (changed := block.unpurged - LineSet.of(found)) and not day.source.config.rows_may_change:
-        edits = edits_in([_difference(block, rendering)])
-        raise LinesChanged(changed, block.span.period(day.source), edits)
-    return found
+    changed = block.unpurged - LineSet.of(found)
+    if not changed or day.source.config.rows_may_change:
+        return found
+    if block.span.ctids:  # a row may have a new ctid by now
+        anywhere = replace(block, span=replace(block.span, ctids=None))
+        return find_lines(day, transaction, anywhere, taken)
+    edits = edits_in([_difference(block, rendering)])
+    raise LinesChanged(changed, block.span.period(day.source), edits)
 
 
 def prove_found(day: LeasedDay, transaction: Transaction, found: dict[int, Ctid]) -> ProvenRows:

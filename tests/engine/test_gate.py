@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from retention_assets.run.outcomes import Failed, Purged
+from retention_assets.run.outcomes import Failed, Gated, Purged
 from tests.support.site import DAY1, at, only
 from tests.support.tamper import flip_byte, forge, overwrite
 
@@ -190,3 +190,12 @@ def test_a_changed_zone_or_table_is_refused(archived):
     (failed,) = archived.run()
     assert "archived with the table log" in str(failed.error)
     assert archived.ids() == archived.ids("other") == ALL
+
+
+def test_a_span_that_has_grown_past_one_reading_is_still_counted_exactly(archived):
+    late = "insert into log (at, state) select %s, %s from generate_series(1, %s)"
+    archived.sql(late, at(DAY1, 1), "open", 1200)
+    assert only(archived.work_on(), Gated)[0].pending == 1200
+    archived.sql(late, at(DAY1, 1), "done", 1500)
+    checks = failed_checks(archived)
+    assert (checks["online_counts"].found, archived.ids()[:30]) == ("1530", ALL)

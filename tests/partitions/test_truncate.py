@@ -361,3 +361,14 @@ def test_in_a_series_a_deleted_row_and_a_late_one_are_no_edit(daily):
     daily.sql("delete from log where note = 'note 9'")
     daily.sql("insert into log select 1, max(at) + '1 s' from log_0")
     assert (run(daily, last=DAY1), daily.entry().vanished_count) == ((["log_0"], {}), 1)
+
+
+def test_a_proven_block_goes_though_many_late_pending_rows_come_before_its_own(daily):
+    daily.configure(limits={"batch_rows": 100}).archive(last=DAY1)
+    late = (
+        "insert into log (id, at, state) select n, %s, 'pending' from generate_series(1000, 2100) n"
+    )
+    daily.sql(late, at(DAY1, 0))
+    daily.sql("cluster log_0 using log_0_at_idx")
+    assert not only(daily.purge(last=DAY1), Failed)
+    assert daily.ids("log_0") == [5, *range(1000, 2101)]

@@ -149,3 +149,19 @@ def test_blocks_stay_near_their_size_wherever_large_rows_lie(site, kind, large, 
     assert len(manifest["blocks"]) <= manifest["uncompressed_bytes"] / BLOCK_BYTES * 1.5 + 12
     for block in manifest["blocks"]:
         assert block["final_bytes"] <= 3 * BLOCK_BYTES or block["final_counts"] == [1]
+
+
+def test_changed_rows_with_no_time_index_cost_no_scan_for_each_block(site):
+    fill(
+        site,
+        f"""create table log (id int primary key, at timestamptz not null, note text)
+                with (autovacuum_enabled = false);
+            insert into log select n, {ANY_TIME} from generate_series(1, 1000) n;
+            insert into log select n, now() from generate_series(1001, 5000) n""",
+    )
+    site.configure(limits={"batch_rows": 50})
+    site.install(log={"table": "log", "time_column": "at", "rows_may_change": True})
+    site.archive(last=DAY1)
+    fill(site, "update log set note = 'x' where id % 50 = 7 and id <= 1000")
+    rows_read, _ = cost_of_run(site, "log", archive=False, last=DAY1)
+    assert (rows_read < 12 * 5000, len(site.ids())) == (True, 4020)
