@@ -88,7 +88,7 @@ def diagnose(
 
 def _blame_trigger(connection: psycopg.Connection[Any], context: str, text: str) -> str | None:
     """The context names the function but not its trigger. It can quote a row, so is not shown."""
-    deleting = bool(re.search(r'\b(delete from|truncate( table)?( only)?) "', text))
+    deleting = bool(re.search(r'\b(delete from|truncate( table)?)( only)? "', text))
     triggers = connection.execute(_TRIGGERS, [ON_DELETE_OR_TRUNCATE if deleting else ON_INSERT])
     suspects = [
         f"{trigger} on {table}"

@@ -364,6 +364,7 @@ def test_in_a_series_a_deleted_row_and_a_late_one_are_no_edit(daily):
 
 
 def test_a_proven_block_goes_though_many_late_pending_rows_come_before_its_own(daily):
+    daily.sql("delete from log where id = 1")
     daily.configure(limits={"batch_rows": 100}).archive(last=DAY1)
     late = (
         "insert into log (id, at, state) select n, %s, 'pending' from generate_series(1000, 2100) n"
