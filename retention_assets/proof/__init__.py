@@ -6,8 +6,8 @@ commits only if each step of this chain holds:
 1. The store has the lines. `gate.gate` reads the whole object back, and checks it against the
    manifest, which has the SHA-256 that the ledger recorded.
 2. The lines are these rows. `blocks.prove_block` shows that certain row versions give exactly a
-   block's stored lines. It renders them and compares the bytes, or finds the very versions that
-   were rendered when the block was written. The result is a digest (`versions.py`). Where a block
+   block's stored lines. It renders them and compares SHA-256, or finds the very versions that were
+   rendered when the block was written. The result is a digest (`versions.py`). Where a block
    differs, or goes in parts (`records.py`), its rows are matched with the stored lines one by one.
 3. These rows, and no others, are removed. In `delete.py`, the versions that the DELETE returns must
    have that digest, and the deletes of the whole transaction are counted. In `truncate.py`, the

@@ -138,10 +138,8 @@ def prove_block(
             (counted,) = count_days(transaction, day.source, [day.date], True, condition).values()
         final_counts = counted.final if rendering.oversize else online.final_counts
         online = replace(online, final_counts=final_counts, pending_counts=counted.pending)
-    if block.unpurged:
-        lines = block.revision.read(block.extent)[: stored.final_bytes]
-        if block.is_whole and lines == rendering.final:
-            return BlockProof(block, online, "content")
+    if block.is_whole and not rendering.oversize and sha256(rendering.final) == stored.final_sha256:
+        return BlockProof(block, online, "content")
     return BlockProof(
         block, online, "content", _difference(block, replace(rendering, versions=online))
     )

@@ -16,7 +16,7 @@ from retention_assets.format.manifest import Revision
 from retention_assets.format.schema import Definition
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.purges import purged_lines
-from retention_assets.parallel import in_order
+from retention_assets.parallel import CORES, in_order
 from retention_assets.postgres.records.ctids import locate
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.survey import oldest_pending
@@ -99,6 +99,7 @@ def gate_if_unchanged(day: LeasedDay, entry: Entry) -> Verified | None:
     if not online.unchanged:
         return None
     _read_back(day, revision, unpurged, "everything")
+    _check_digests_of_rendered_blocks(online)
     return _verified(day, entry, revision, online)
 
 
@@ -142,6 +143,8 @@ def _check(
             raise CheckFailed(day.period, both) from None
         try:
             reading.result()
+            if depth == "everything":
+                _check_digests_of_rendered_blocks(online)
         except Mismatch as damage:
             failed["stored_object"] = damage
     if failed := failed | online_mismatches(day, online):
@@ -161,13 +164,20 @@ def _read_back(day: LeasedDay, revision: Revision, unpurged: LineSet, depth: _De
 
     try:
         if depth == "everything":
-            # The content's SHA-256 covers every line. A block's own is checked where it is used.
+            # The content's SHA-256 covers every line. Few of the blocks' own will be used.
             day.archive.verify(revision, progress, block_digests=False)
         else:
             day.archive.verify_copy(revision, progress)
     except ObjectCold:
         if unpurged:  # otherwise there is nothing to delete, and a cold object is no damage
             raise
+
+
+def _check_digests_of_rendered_blocks(online: Online) -> None:
+    """A rendering was compared with the manifest's SHA-256, which must be the stored lines'."""
+    blocks = (p.block for p in online.blocks if p.proven_by == "content" and p.block.unpurged)
+    for _ in in_order(lambda block: block.revision.read(block.extent), blocks, CORES):
+        pass
 
 
 def _examine(

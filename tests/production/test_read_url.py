@@ -63,10 +63,9 @@ def test_the_standby_reads_the_rows_and_the_primary_only_deletes(
         assert errors(site.archive()) == errors(site.purge()) == ""
 
     on_primary, on_standby = (log.read_bytes()[n:] for log, n in zip(logs, starts, strict=True))
-    for reading in (b"string_agg(line", b"hash_record_extended"):
+    for reading in (b"string_agg(line", b"xidsend(", b"hash_record_extended"):
         assert reading in on_standby
         assert reading not in on_primary
-    assert 0 < on_primary.count(b"as final_versions") <= on_primary.count(b"delete from only")
     assert site.sql("select result, count(*) from tb_integration_log group by 1") == [
         ("pending", 6)
     ]
