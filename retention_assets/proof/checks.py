@@ -33,7 +33,7 @@ class Check:
 
 
 class CheckFailed(Mismatch):
-    """Reads as its first mismatch, and lists every check that was made."""
+    """Reads as its first mismatch and any edits, and lists every check that was made."""
 
     def __init__(
         self,
@@ -45,7 +45,11 @@ class CheckFailed(Mismatch):
         self.edits = edits
         """Those that were found in the online rows."""
         first = next(iter(failed.values()))
-        super().__init__(first.problem, first.cure, first.expected, first.found, first.period)
+        problem = first.problem
+        # This failure is the only report of the edits: the next run goes on without a word.
+        if edits.records and failed["online_sha256"] is not first:
+            problem += f" {failed['online_sha256'].problem}"
+        super().__init__(problem, first.cure, first.expected, first.found, first.period)
         self.checks = (*(Check.failed(name, m, period) for name, m in failed.items()), *passed)
 
 

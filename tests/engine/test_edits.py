@@ -118,6 +118,16 @@ def test_an_edit_that_a_gate_has_reported_is_not_reported_again_but_another_is(
     assert site.ids() == []
 
 
+@pytest.mark.parametrize("beside", ["a late row", "a deleted row"])
+def test_a_gate_names_an_edit_though_another_check_fails_first(site, beside):
+    site.install_log().archive(last=DAY1)
+    late = "insert into log (at) select min(at) from log"
+    site.sql(f"{EDIT}; {late if 'late' in beside else 'delete from log where id = 1'}")
+    (failed,) = only(site.purge(last=DAY1), Failed)
+    for told in (str(failed.error), site.entry().error):
+        assert "final rows of this day" in told and "1 record was edited" in told
+
+
 def test_an_edit_is_reported_even_if_the_run_that_found_it_dies(site):
     site.install_log().archive()
     site.sql(EDIT)
