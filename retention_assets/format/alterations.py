@@ -19,6 +19,11 @@ _parse = json.JSONDecoder(parse_float=str, parse_int=str).decode
 _NUMBER = re.compile(r"[-+]?\$?[\d,]{0,200}\.?\d{1,200}([eE][-+]?\d{1,3})?")
 _TRUTH = {"t": "1", "true": "1", "f": "0", "false": "0"}
 _ZONED, _NAIVE = "timestamp with time zone", {"timestamp without time zone", "date"}
+INTEGERS = {"smallint", "integer", "bigint"}
+_JSON = {"json", "jsonb"}
+_WITH_NUMBERS = {*INTEGERS, "numeric", "real", "double precision", "money", *_JSON}
+_WITHOUT_SPACES = {*_WITH_NUMBERS, _ZONED, *_NAIVE, "boolean", "character", "bpchar"}
+"""A conversion to or from one of these can add or drop spaces at the end."""
 _ZONE_STEP = timedelta(minutes=15)
 _DEEPEST = 100
 
@@ -40,10 +45,18 @@ def column_pairs(old: TableSchema, new: TableSchema) -> Iterator[tuple[Column, C
     named = {column.name: column for column in new.columns}
     before = {column.name: column.number or n for n, column in enumerate(old.columns, 1)}
     after = {c.name: c.number for c in new.columns if c.number and c.name not in old.omitted}
+    last, unknown = max(before.values()), {after[name] for name in after.keys() - before.keys()}
+    # These were renamed, and an added column took the name. A key is still followed by its name.
+    reused = {name for name, n in before.items() if n in unknown and after.get(name, 0) > last}
+    reused -= set(new.key)
     # A dump and reload closes the gaps that dropped columns have left, and keeps only the order.
-    gaps = set(range(1, max(before.values()))) - set(before.values())
-    if any(number in gaps or before.get(name, number) != number for name, number in after.items()):
+    gaps = set(range(1, last)) - set(before.values())
+    if any(
+        n in gaps or before.get(name, n) != n for name, n in after.items() if name not in reused
+    ):
         before, after = ({name: n for n, name in enumerate(each)} for each in (before, after))
+    else:
+        named = {name: column for name, column in named.items() if name not in reused}
     renamed = {number: named[name] for name, number in after.items() if name not in before}
     for column in old.columns:
         if now := named.get(column.name) or renamed.get(before[column.name]):
@@ -63,7 +76,7 @@ def _plain(value: Any, types: set[str], depth: int = 0) -> object:
         return [_plain(item, types, depth + 1) for item in value]
     if isinstance(value, dict):
         return {name: _plain(value[name], types, depth + 1) for name in sorted(value)}
-    text = str(value).rstrip(" ")
+    text = str(value).rstrip(" ") if types & _WITHOUT_SPACES else str(value)
     if "boolean" in types:
         text = _TRUTH.get(text.lower(), text)
     if "uuid" in types:
@@ -71,11 +84,11 @@ def _plain(value: Any, types: set[str], depth: int = 0) -> object:
     if types & {"inet", "cidr"}:
         return re.sub("/(32|128)$", "", text)
     with suppress(ValueError, ArithmeticError, RecursionError):
-        if _NUMBER.fullmatch(text):
+        if types & _WITH_NUMBERS and _NUMBER.fullmatch(text):
             return _number(re.sub("[$,]", "", text) if "money" in types else text, types)
         if types & {_ZONED, *_NAIVE}:
             return _instant(datetime.fromisoformat(text), types)
-        if types & {"json", "jsonb"}:
+        if types & _JSON:
             return _plain(_parse(text), types, depth)
     return text
 

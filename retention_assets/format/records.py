@@ -85,7 +85,10 @@ class CommonColumns:
 
     def name_in(self, row: dict[str, Any], path: str, name: str) -> str:
         """What a row of either revision calls this column or child."""
-        return name if name in row else self._new_names[path, name]
+        now = self._new_names.get((path, name), name)
+        # A new row has both names if an added column took the old one.
+        renamed = now in row and (path, now) not in self._new_names
+        return name if name in row and not renamed else self._new_names[path, name]
 
     def key_of(self, line: bytes) -> str:
         fields, readers = fields_of(line), self._columns[""]

@@ -63,6 +63,16 @@ def test_a_rename_is_followed_though_columns_have_other_numbers(site, postgres, 
     assert [(key["id"], columns) for key, columns in found(site)] == [(2, ["d"])]
 
 
+def test_a_renamed_column_is_followed_though_a_new_one_takes_its_name(site):
+    site.install_log().archive(last=DAY1)
+    site.sql(f"{EDIT}; alter table log rename note to old_note; alter table log add note text")
+    assert found(site) == [({"id": 15}, ["old_note"])]
+    site.sql("alter table log add copy text; update log set copy = old_note")
+    site.sql("alter table log drop old_note; alter table log rename copy to old_note")
+    site.sql("update log set old_note = 'x' where id = 2")
+    assert found(site) == [({"id": 2}, ["old_note"])]
+
+
 UUID = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A1"
 CONVERSIONS = [
     ("text", "jsonb", '{"b": 1e2,"a":[true, null]}', '{"b": 100, "a": [false, null]}'),
@@ -81,6 +91,10 @@ CONVERSIONS = [
     ("timestamp", "timestamptz", "2026-01-01 10:00", "2026-01-01 10:01"),
     ("timestamptz", "text", "2026-01-01 10:00+00", "2026-01-01 11:00+00"),
     ("interval", "text", "1 day", "2 days"),
+    ("varchar(20)", "varchar(50)", "0012345", "12345"),
+    ("varchar(20)", "text", "1.10", "1.1"),
+    ("text", "varchar(20)", "a", "a "),
+    ("text", "int", "007 ", "8"),
 ]
 
 
