@@ -167,3 +167,10 @@ def test_workers_share_out_a_day_without_gap_or_overlap(site, indexed, workers):
     (gated,) = only(site.run(last=DAY1), Gated)
     assert (gated.pending, gated.oldest_pending) == (2, at(DAY1, 98 / 60))
     assert (site.ids(), len(site.records())) == ([1, 100, 1400, 1442], 1440)
+
+
+def test_a_long_line_among_short_ones_is_archived_with_them(site):
+    site.configure(limits={"batch_rows": 50_000}).install_log(rows=300)
+    site.sql("update log set note = repeat('long ', 20000) where id = 250")
+    assert not only(site.run(last=DAY1), Failed)
+    assert [len(record["note"]) for record in site.records()][248:251] == [8, 100_000, 8]

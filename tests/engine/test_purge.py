@@ -210,3 +210,9 @@ def test_a_pending_row_that_vanishes_in_a_paused_purge_is_reported_once(site):
 def test_each_source_has_a_time_budget_of_its_own(site):
     site.configure(limits={"time_budget": "1ms"}).install_example(days=[DAY1]).run(last=DAY1)
     assert site.ids("tb_audit_event") == site.ids("tb_integration_log") == list(range(11, 31))
+
+
+def test_no_delete_is_tried_on_a_pending_row(site):
+    site.install_log().sql("update log set state = 'open' where id in (5, 25)")
+    assert not only(site.run(last=DAY1), Failed)
+    assert site.sql("select id, xmax::text from log order by id") == [(5, "0"), (25, "0")]

@@ -310,3 +310,11 @@ def test_a_day_that_is_released_after_a_sample_passes_the_whole_gate_first(site)
 
     outcomes = site.work_on(archive=True, purge=True, after={Gated: release_and_edit})
     assert (proven(outcomes), len(only(outcomes, Failed)), site.ids()) == ((1, 9), 1, ALL)
+
+
+def test_the_digest_is_the_same_in_whatever_order_the_rows_are_met(site):
+    site.install_log(rows=0).configure(limits={"batch_rows": 10})
+    backwards = "insert into log (id, at) select 101 - n, %s + n / 5 * interval '1 s' from "
+    site.sql(backwards + "generate_series(0, 99) n", at(DAY1))
+    site.archive(last=DAY1)
+    assert proven(site.work_on()) == (9, 1)
