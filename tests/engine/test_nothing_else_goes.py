@@ -68,6 +68,7 @@ def test_a_row_of_a_table_that_joins_in_the_middle_of_a_batch_stays(site, partit
         site.sql(attach if partitioned else "alter table late inherit log")
 
     assert site.ids("late") == [99]
+    assert partitioned or site.value("select xmax::text from late") == "0"  # it was never tried
 
 
 def test_a_worker_whose_clock_runs_ahead_purges_no_day_early(site):
