@@ -89,7 +89,7 @@ def compare_with(
                 known,
                 new,
                 partial(moved_to_other_days, day, since),
-                partial(retimed_to_other_days, day),
+                partial(retimed_to_other_days, day, since),
             )
             return _without_effects_of_settings(found, old.manifest, new.definition)
         except Damage as damage:

@@ -16,6 +16,7 @@ import msgspec
 import pyarrow as pa
 from msgspec.structs import astuple
 
+from retention_assets.format.json_text import parts
 from retention_assets.format.schema import EXACT_FIELD
 from retention_assets.history.column_types import (
     FLOATS,
@@ -30,7 +31,6 @@ from retention_assets.history.column_types import (
     list_of,
     struct_of,
 )
-from retention_assets.history.json_text import parts
 
 _NOT_FOR_MSGSPEC = re.compile(r'["\\\x00-\x1f]')
 """It refuses a field whose name has one of these."""

@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 from retention_assets.format.comparison import Excerpt, compare
+from retention_assets.format.json_text import members, parts
 from retention_assets.format.keys import RevisionKey
 from retention_assets.format.manifest import Change, Revision
 from retention_assets.format.records import CommonColumns, fields_of, without_time_in_key
 from retention_assets.format.schema import EXACT_FIELD, Definition
-from retention_assets.history.json_text import members, parts
 from retention_assets.store.archive import SourceArchive
 
 _CANDIDATES = 50

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from retention_assets.format.json_text import parse
 from retention_assets.format.schema import EXACT_FIELD, Definition
 from retention_assets.history.column_types import FLOATS, NESTED, TIMESTAMPS, record_type
-from retention_assets.history.json_text import parse
 
 Record = dict[str, Any]
 

@@ -16,9 +16,9 @@ from duckdb import DuckDBPyConnection
 from duckdb.sqltypes import DuckDBPyType
 
 from retention_assets.errors import ConfigError, RetentionError
+from retention_assets.format.json_text import parse
 from retention_assets.history.column_types import NESTED
 from retention_assets.history.engine import ANSWER, literal, quoted
-from retention_assets.history.json_text import parse
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,8 +7,8 @@ The same goes for the text of an array or a composite that holds one.
 import json
 from collections import defaultdict
 
+from retention_assets.format.json_text import members, parts
 from retention_assets.format.schema import EXACT_FIELD, Definition, TableSchema
-from retention_assets.history.json_text import members, parts
 
 DEEP_FIELD = "$deep"
 """Says, for each column that was taken out of a row, which of its values is its own, from 1."""

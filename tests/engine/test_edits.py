@@ -90,6 +90,36 @@ def test_each_kind_of_change_is_told_apart(family, change, edited, vanished):
     assert not only(family.run(last=DAY1), Failed)
 
 
+@pytest.mark.parametrize(
+    ("kind", "key", "widened"),
+    [
+        ("jsonb", "jsonb_build_object('a', n, 'b', n::text)", None),
+        ("jsonb", "to_jsonb('k' || n)", None),
+        ("int", "n", "bigint"),
+        ("int", "n", "numeric(20, 2)"),
+        ("int", "n", "text"),
+        ("varchar(5)", "'k' || n", "varchar(9)"),
+    ],
+)
+def test_a_move_is_told_from_a_delete_whatever_the_type_of_the_key(site, kind, key, widened):
+    site.sql(f"create table log (k {kind} primary key, id int, at timestamptz not null)")
+    site.sql(f"insert into log select {key}, n, %s from generate_series(1, 5) n", at(DAY1))
+    site.install(log={"table": "log", "time_column": "at"}).archive(last=DAY1)
+    if widened:
+        site.sql(f"alter table log alter k type {widened}")
+    site.sql("delete from log where id = 2; update log set at = at + interval '1 day' where id = 3")
+    assert (edits(site.run(last=DAY1)), site.entry().vanished_count) == (["1 edited record"], 1)
+
+
+def test_a_key_that_its_type_no_longer_takes_has_vanished(site):
+    site.sql("create type k as enum ('a'); create table log (id k primary key, at timestamptz)")
+    site.sql("insert into log values ('a', %s)", at(DAY1))
+    site.install(log={"table": "log", "time_column": "at"}).archive(last=DAY1)
+    site.sql("alter type k rename value 'a' to 'b'")
+    assert not only(site.run(last=DAY1), Failed)
+    assert (site.ids(), site.entry().vanished_count) == ([], 1)
+
+
 def test_a_row_that_is_moved_back_to_a_day_that_is_due_is_an_edit(site):
     site.install_log(days=(DAY1, DAY2)).archive()
     site.sql("update log set at = at - interval '1 day' where id = 45")

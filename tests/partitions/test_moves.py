@@ -1,7 +1,12 @@
 """A key that includes the time changes with it, so a row is followed by the rest of its key."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
 import pytest
 
+from retention_assets.run.day import Steps, work_on_day
 from retention_assets.run.outcomes import Failed
 from tests.engine.test_edits import edits
 from tests.restore.support import notes_both_ways, run
@@ -36,6 +41,44 @@ def test_a_pending_row_that_finishes_in_another_day_is_in_the_history_once(daily
     assert (notes_both_ways(daily), daily.entry().vanished_count) == (expected, 0)
 
 
+def test_a_move_that_commits_after_the_day_is_archived_is_followed(daily):
+    with psycopg.connect(daily.url) as application:
+        application.execute("update log set state = 'done', at = %s where id in (5, 7)", [at(DAY3)])
+        daily.sql("select pg_current_xact_id()")  # a later transaction ends first
+        daily.archive(last=DAY1)
+    assert edits(daily.run()) == ["1 edited record"]
+    run(daily)
+    assert [n for n, _ in notes_both_ways(daily)].count(5) == 1
+
+
+def test_a_pending_row_whose_new_day_is_purged_first_is_in_the_history_once(daily):
+    run(daily, last=DAY1)
+    daily.sql("update log set state = 'done', at = %s where id = 5", at(DAY2))
+    run(daily, first=DAY2)
+    run(daily)
+    assert [n for n, _ in notes_both_ways(daily)] == list(range(1, 145))
+
+
+def test_a_move_is_followed_into_any_of_many_partitions_with_few_locks(daily):
+    for n in range(1, 251):
+        bounds = f"from ('{at(DAY1, -24 * n)}') to ('{at(DAY1, 24 - 24 * n)}')"
+        daily.sql(f"create table old_{n} partition of log for values {bounds}")
+    daily.archive(last=DAY1)
+    for n, hours in enumerate([-24 * 250, -24 * 100, 24 * 4], 1):
+        daily.sql("update log set at = %s where id = %s", at(DAY1, hours), n)
+    held = """select count(*) from pg_locks join pg_class c on c.oid = relation
+              where relkind = 'r' and relispartition and pid in (
+                  select pid from pg_locks where not granted and relation = 'log_4'::regclass)"""
+    with daily.services() as services, ThreadPoolExecutor(1) as beside:
+        services.inspect("log")
+        with psycopg.connect(daily.url) as application:
+            application.execute("lock table log_4")
+            outcomes = beside.submit(list, work_on_day(services, "log", DAY1, Steps(archive=True)))
+            while not (locks := daily.value(held)) and not outcomes.done():
+                time.sleep(0.01)
+        assert (0 < locks <= 110, edits(outcomes.result())) == (True, ["3 edited records"])
+
+
 def test_a_purged_record_stays_though_the_rest_of_its_key_comes_back(daily):
     run(daily, last=DAY1)
     daily.sql("insert into log values (4, %s, 'done', 'second life')", at(DAY2))
@@ -65,5 +108,28 @@ def test_in_a_series_a_deleted_row_has_vanished(site, state, before, after):
     site.archive(last=DAY1)
     site.sql("delete from log where at = %s", at(DAY1, 0))
     add(after)
+    run(site, last=DAY1)
+    assert site.entry().vanished_count == 1
+
+
+@pytest.mark.parametrize(
+    ("state", "others"),
+    [
+        ("done", [(1, DAY2)]),
+        ("pending", [(1, DAY2), (1, DAY2)]),
+        ("pending", [(1, DAY2), (1, DAY3)]),
+        ("pending", [(1, DAY2), (2, DAY1), (2, DAY2)]),
+    ],
+)
+def test_in_a_series_a_deleted_row_has_vanished_though_later_days_are_purged(site, state, others):
+    site.sql("create table log (device int, at timestamptz, state text, primary key (device, at))")
+    site.sql("insert into log values (1, %s, %s)", at(DAY1, 0), state)
+    for n, (device, day) in enumerate(others, 1):
+        site.sql("insert into log values (%s, %s, 'done')", device, at(day, n))
+    site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
+    site.archive(last=DAY1)
+    site.sql("delete from log where at = %s", at(DAY1, 0))
+    run(site, first=DAY2)
+    assert site.entry(DAY2).state == "purged"
     run(site, last=DAY1)
     assert site.entry().vanished_count == 1

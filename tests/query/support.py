@@ -11,8 +11,8 @@ import psycopg
 from psycopg import sql
 
 from retention_assets import query
+from retention_assets.format.json_text import parts
 from retention_assets.history.engine import ANSWER
-from retention_assets.history.json_text import parts
 from retention_assets.history.output import write_jsonl
 from retention_assets.history.parquet import update_parquet
 from retention_assets.run.services import Services

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from retention_assets import query, read_archive
-from retention_assets.history.json_text import parse
+from retention_assets.format.json_text import parse
 from tests.query.support import ask, assert_readers_are_exact
 from tests.restore.values import TYPES, add_columns, add_every_value, insert
 from tests.support.site import DAY1, DAY2, DAY3, at

@@ -37,7 +37,8 @@ BLOCK_SETTINGS = settings(
 
 _OPEN = """
 select pg_export_snapshot() as name, clock_timestamp() as taken_at, {signature} as signature,
-       pg_snapshot_xmax(pg_current_snapshot())::text::int8 as next_xid"""
+       pg_snapshot_xmax(pg_current_snapshot())::text::int8 as next_xid,
+       pg_snapshot_xmin(pg_current_snapshot())::text::int8 as oldest_xid"""
 
 _FEW_PARTITIONS = 16
 _HEAP_BYTES = 30_000_000
@@ -79,6 +80,8 @@ class Snapshot:
     taken_at: datetime
     next_xid: int
     """The 64-bit id that the next transaction was to get."""
+    oldest_xid: int
+    """Its xmin: every transaction with a lower id had ended. A standby knows this too."""
     checks: Sequence[Composable] = ()
     """Each reader runs these first."""
 
@@ -111,4 +114,6 @@ def export_snapshot(
     transaction.prepend(*reading(source), source.lock("access share"))
     (state,) = transaction.rows(compose(_OPEN, signature=signature_of(source)))
     inspection.require_current(state.signature)
-    return Snapshot(database, source, transaction, state.name, state.taken_at, state.next_xid)
+    return Snapshot(
+        database, source, transaction, state.name, state.taken_at, state.next_xid, state.oldest_xid
+    )
