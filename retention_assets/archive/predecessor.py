@@ -82,15 +82,12 @@ def compare_with(
     old = predecessor.revision
     unlisted = old.manifest.schema_version == 1 and restored.unlisted_after >= old.key.revision
     since = stamp_of(max(filter(None, [old.manifest.snapshot_at, restored.latest])))
+    # Only partitioning forces the time into a key. Elsewhere it is there because the rest repeats.
+    retimed = partial(retimed_to_other_days, day, since) if day.source.root.partitioned else None
     while True:
         try:
             known = find_blocks_online(pasts, new) if unlisted else pasts
-            found = succeed(
-                known,
-                new,
-                partial(moved_to_other_days, day, since),
-                partial(retimed_to_other_days, day, since),
-            )
+            found = succeed(known, new, partial(moved_to_other_days, day, since), retimed)
             return _without_effects_of_settings(found, old.manifest, new.definition)
         except Damage as damage:
             damaged = [past for past in pasts if past.name in damage.key]

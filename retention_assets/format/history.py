@@ -48,12 +48,13 @@ def _none(_: Excerpt) -> LineSet:
 
 
 def succeed(
-    pasts: Sequence[Past], new: Excerpt, moved: Finder = _none, moved_by_time: Finder = _none
+    pasts: Sequence[Past], new: Excerpt, moved: Finder = _none, moved_by_time: Finder | None = _none
 ) -> Succession:
     """What a new revision leaves of the earlier ones, given oldest first.
 
     A line that should be online is replaced by the new line of its key, or else has vanished.
     `moved` looks in other days for its key, and `moved_by_time` for its key less the time.
+    The latter is None where the key less the time names no record.
     A purged line stays for good.
     A vanished or doubtful line stays too, unless the very same record is in the new revision.
     """
@@ -78,8 +79,10 @@ def succeed(
             gone = found.gone - elsewhere
             # If the settings have changed what a day is, a row can leave it without any edit.
             same_days = CommonColumns(old.definition, new.definition).same_days
-            finder = moved_by_time if same_days else _none
-            retimed = _with_another_time(old, gone, new.only(found.added), finder)
+            retimed = NO_LINES
+            if moved_by_time:
+                finder = moved_by_time if same_days else _none
+                retimed = _with_another_time(old, gone, new.only(found.added), finder)
             edited = found.edited | (final & (retimed | elsewhere if same_days else retimed))
             gone -= retimed - final
             if edited or gone:
@@ -95,8 +98,8 @@ def _with_another_time(old: Excerpt, gone: LineSet, added: Excerpt, elsewhere: F
     """The gone lines whose row has another time now, among the added ones or in another day.
 
     A partitioned table's key includes the time, so such a row has a new key. We go by the rest of
-    the key, where no other old line has that. No constraint makes it unique, so a final line counts
-    as edited, and also stays in the history as vanished.
+    the key, where no other old line has that, and no block repeats one as a series does. No
+    constraint makes it unique, so a final line counts as edited, and also stays as vanished.
     """
     if not (gone and (shorter := without_time_in_key(added.definition))):
         return NO_LINES
@@ -105,8 +108,11 @@ def _with_another_time(old: Excerpt, gone: LineSet, added: Excerpt, elsewhere: F
     key_of = CommonColumns(old.definition, shorter).key_of
     lines = {key_of(text): number for block in paired.blocks() for number, _, text in block}
     for block in old.blocks() if lines else ():
-        for number, _, text in block:
-            if lines.get(key := key_of(text), number) != number:
+        numbers = {key_of(text): number for number, _, text in block}
+        if len(numbers) < len(block):
+            return NO_LINES
+        for key, number in numbers.items():
+            if lines.get(key, number) != number:
                 del lines[key]
     return LineSet.of(lines.values())
 

@@ -9,9 +9,12 @@ import pytest
 from retention_assets.run.day import Steps, work_on_day
 from retention_assets.run.outcomes import Failed
 from tests.engine.test_edits import edits
-from tests.restore.support import notes_both_ways, run
+from tests.restore.support import notes_both_ways, read, run
 from tests.restore.test_diff import changes
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, only
+
+SERIES = "create table log (device int, at timestamptz, state text, primary key (device, at))"
+PARTITIONED_SERIES = f"{SERIES} partition by range (at); create table rest partition of log default"
 
 
 @pytest.mark.parametrize("day", [DAY1, DAY3, TODAY])
@@ -102,7 +105,7 @@ def test_in_a_series_a_deleted_row_has_vanished(site, state, before, after):
         for n, (device, day) in enumerate(rows):
             site.sql("insert into log values (%s, %s, %s)", device, at(day, n), state)
 
-    site.sql("create table log (device int, at timestamptz, state text, primary key (device, at))")
+    site.sql(PARTITIONED_SERIES)
     add([(1, DAY1), *before])
     site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
     site.archive(last=DAY1)
@@ -122,7 +125,7 @@ def test_in_a_series_a_deleted_row_has_vanished(site, state, before, after):
     ],
 )
 def test_in_a_series_a_deleted_row_has_vanished_though_later_days_are_purged(site, state, others):
-    site.sql("create table log (device int, at timestamptz, state text, primary key (device, at))")
+    site.sql(PARTITIONED_SERIES)
     site.sql("insert into log values (1, %s, %s)", at(DAY1, 0), state)
     for n, (device, day) in enumerate(others, 1):
         site.sql("insert into log values (%s, %s, 'done')", device, at(day, n))
@@ -133,3 +136,18 @@ def test_in_a_series_a_deleted_row_has_vanished_though_later_days_are_purged(sit
     assert site.entry(DAY2).state == "purged"
     run(site, last=DAY1)
     assert site.entry().vanished_count == 1
+
+
+@pytest.mark.parametrize("day", [DAY1, TODAY])
+@pytest.mark.parametrize(("table", "devices"), [(SERIES, 10), (PARTITIONED_SERIES, 3)])
+def test_a_rare_devices_next_row_is_not_its_deleted_one(site, table, devices, day):
+    site.sql(table)
+    for n in range(10):  # one block, so that the rare devices have the next to themselves
+        site.sql("insert into log values (%s, %s, 'done')", n % devices, at(DAY1, n + 1))
+    site.sql("insert into log values (50, %s, 'done'), (51, %s, 'pending')", at(DAY1), at(DAY1))
+    site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
+    site.archive(last=DAY1)
+    site.sql("delete from log where device >= 50")
+    site.sql("insert into log values (50, %s, 'done'), (51, %s, 'done')", at(day, 0), at(day, 0))
+    run(site, last=DAY1)
+    assert (site.entry().vanished_count, len(read(site, last=DAY1))) == (2, 12 + 2 * (day == DAY1))
