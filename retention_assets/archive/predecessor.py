@@ -82,8 +82,9 @@ def compare_with(
     old = predecessor.revision
     unlisted = old.manifest.schema_version == 1 and restored.unlisted_after >= old.key.revision
     since = stamp_of(max(filter(None, [old.manifest.snapshot_at, restored.latest])))
-    # Only partitioning forces the time into a key. Elsewhere it is there because the rest repeats.
-    retimed = partial(retimed_to_other_days, day, since) if day.source.root.partitioned else None
+    # In a key such as (id, time), the id names the record. In (device, time), the device does not.
+    has_id = not day.source.root.id_columns.isdisjoint(day.source.root.schema.key)
+    retimed = partial(retimed_to_other_days, day, since) if has_id else None
     while True:
         try:
             known = find_blocks_online(pasts, new) if unlisted else pasts

@@ -48,7 +48,7 @@ def column_pairs(old: TableSchema, new: TableSchema) -> Iterator[tuple[Column, C
     last, unknown = max(before.values()), {after[name] for name in after.keys() - before.keys()}
     # These were renamed, and an added column took the name. A key is still followed by its name.
     reused = {name for name, n in before.items() if n in unknown and after.get(name, 0) > last}
-    reused -= set(new.key)
+    reused = reused - set(new.key) if old.oid == new.oid else set()
     # A dump and reload closes the gaps that dropped columns have left, and keeps only the order.
     gaps = set(range(1, last)) - set(before.values())
     if any(

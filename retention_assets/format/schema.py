@@ -44,6 +44,12 @@ class TableSchema(Frozen):
     join: dict[str, str]
     omitted: tuple[str, ...] = ()
     """The names in `omit_columns`. They are not in `columns`, and no line has their values."""
+    oid: int | None = None
+    """While it is the same, so are the columns' numbers. Format 1 has none."""
+
+    # As with a column's number, a dump and reload changes it and no line.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TableSchema) and vars(self) == vars(other) | {"oid": self.oid}
 
     @property
     def label(self) -> str:

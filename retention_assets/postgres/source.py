@@ -48,6 +48,8 @@ class Table:
     index_prefixes: frozenset[frozenset[str]]
     """Each set of columns that a B-tree index begins with."""
     unique: tuple[frozenset[str], ...]
+    id_columns: frozenset[str]
+    """Those that are meant to tell rows apart, though no constraint may say so."""
     bytes: int
     """Its size when it was inspected."""
 

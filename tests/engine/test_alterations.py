@@ -116,3 +116,12 @@ def test_an_edit_is_found_though_the_time_becomes_an_epoch(site):
     site.sql(f"{EDIT}; alter table log alter at type int8 using extract(epoch from at)")
     site.configure(sources={"log": site.settings["sources"]["log"] | {"time_unit": "s"}})
     assert found(site) == [({"id": 15}, ["note"])]
+
+
+def test_a_table_that_is_rebuilt_with_a_column_before_its_last_has_no_edit(site):
+    site.install_log().archive()
+    site.sql("""create table rebuilt as select id, at, state, 'x' as extra, note from log;
+                drop table log;
+                alter table rebuilt rename to log;
+                alter table log add primary key (id), alter at set not null""")
+    assert (edits(site.run()), site.ids()) == ([], [])

@@ -151,3 +151,27 @@ def test_a_rare_devices_next_row_is_not_its_deleted_one(site, table, devices, da
     site.sql("insert into log values (50, %s, 'done'), (51, %s, 'done')", at(day, 0), at(day, 0))
     run(site, last=DAY1)
     assert (site.entry().vanished_count, len(read(site, last=DAY1))) == (2, 12 + 2 * (day == DAY1))
+
+
+@pytest.mark.parametrize("state", ["done", "pending"])
+def test_a_series_with_one_row_a_day_keeps_its_deleted_rows(site, state):
+    add = "insert into log select n, %s + n * interval '1 s', %s from generate_series(1, 30) n"
+    site.sql(PARTITIONED_SERIES)
+    site.sql(add, at(DAY1), state)
+    site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
+    site.archive(last=DAY1)
+    site.sql("delete from log")
+    site.sql(add, at(TODAY, 0), "done")
+    run(site, last=DAY1)
+    assert (site.entry().vanished_count, len(read(site, last=DAY1))) == (30, 30)
+
+
+@pytest.mark.parametrize(
+    "kind", ["serial", "int generated always as identity", "uuid default gen_random_uuid()"]
+)
+def test_a_row_is_followed_by_a_generated_id_of_any_name(site, kind):
+    site.sql(f"create table log (event {kind}, at timestamptz, primary key (event, at))")
+    site.sql("insert into log (at) values (%s), (%s)", at(DAY1, 1), at(DAY1, 2))
+    site.install(log={"table": "log", "time_column": "at"}).archive(last=DAY1)
+    site.sql("update log set at = %s where at = %s", at(DAY2), at(DAY1, 1))
+    assert edits(site.run(last=DAY1)) == ["1 edited record"]

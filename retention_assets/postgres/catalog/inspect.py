@@ -138,6 +138,7 @@ def _table(
             path=table.path,
             namespace=relation.namespace,
             name=relation.name,
+            oid=relation.oid,
             columns=tuple(_column(column, types, money) for column in archived),
             key=key,
             join=table.join,
@@ -155,6 +156,7 @@ def _table(
         indexed=relation.searchable if position else relation.indexed,
         index_prefixes=relation.index_prefixes,
         unique=relation.unique,
+        id_columns=frozenset(column.name for column in archived if column.is_an_id),
         bytes=relation.bytes,
     )
 

@@ -70,6 +70,9 @@ select attname as name, atttypid as type_oid, format_type(atttypid, atttypmod) a
        attnum as number, attcollation as collation,
        (select not collisdeterministic from pg_collation where oid = attcollation)
            as nondeterministic,
+       attname ilike 'id' or attidentity <> '' or exists (
+           select from pg_attrdef where (adrelid, adnum) = (attrelid, attnum)
+           and pg_get_expr(adbin, adrelid) ~ '(nextval|uuid\\w*)[(]') as is_an_id,
        attgenerated <> '' as generated, attnotnull and not exists (
            select from pg_constraint where conrelid = attrelid and conkey = array[attnum]
            and contype = 'n' and not convalidated) as not_null
@@ -128,6 +131,8 @@ class Attribute:
     collation: int
     nondeterministic: bool | None
     """Whether its collation, if it has one, lets different strings be equal."""
+    is_an_id: bool
+    """It is called so, or gets a new value for each row from a sequence or a uuid function."""
     generated: bool
     not_null: bool
 
