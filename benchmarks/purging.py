@@ -123,7 +123,8 @@ def writers(rig):
     yield during("the pipeline", plain, Copy.pipeline)
     yield during("nightly", plain, Copy.nightly)
     yield during("one run", plain, Copy.one_run)
-    with rig.standby(plain, partitioned):
+    # Without feedback the updates cancel the script's export, which has no second try.
+    with rig.standby(plain, partitioned, hot_standby_feedback="on"):
         yield during("nightly, with a standby", plain, Copy.nightly)
         yield during("partitions, a script that truncates", partitioned, Copy.truncating_script)
         yield during("partitions, nightly", partitioned, Copy.nightly)

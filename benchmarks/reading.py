@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from shutil import rmtree
@@ -96,13 +97,16 @@ def parquet(rig):
     """Writing 3.14M archived rows as Parquet, against archiving them"""
     dataset = datasets.integration(rig.rows(INCIDENT_ROWS))
 
-    def copied(copy):
-        copy.on_the_day("archive")
+    def trial(copy):
+        archiving, again = copy.on_the_day("archive"), copy.on_the_day("archive")
         copy.configure(parquet={"url": f"{copy.prefix}-lake"})
-        cost = copy.retention("archive", "--to", DAY)
+        cost = copy.on_the_day("archive")
         if "Parquet" not in cost.output:
             raise SystemExit(f"No Parquet was written:\n{cost.output}")
-        return cost
+        # Naming a day proves it again first, which is no part of writing Parquet.
+        return replace(cost, seconds=cost.seconds - again.seconds, steps=(archiving, again))
 
-    archived = (dataset, lambda copy: copy.on_the_day("archive"))
-    yield versus(*rig.medians((dataset, copied), archived), "archiving")
+    (cost,) = rig.medians((dataset, trial))
+    archiving, again = cost.steps
+    yield versus(cost, archiving, "archiving")
+    yield f"besides {again.seconds:.1f} s to start and to prove the day again"

@@ -178,11 +178,11 @@ class Rig:
         return max(3, int(full_size * self.scale))
 
     @contextmanager
-    def standby(self, *datasets):
+    def standby(self, *datasets, **settings):
         """Meanwhile, both sides read on a standby. It copies every dataset that is loaded."""
         for dataset in datasets:
             self._load(dataset)
-        with servers.standby(self.postgres) as server:
+        with servers.standby(self.postgres, **settings) as server:
             self.replication = servers.Replication(self.postgres, server)
             try:
                 yield
