@@ -15,7 +15,7 @@ from retention_assets.format.schema import Column, Definition, TableSchema
 Reader = Callable[[Any], object]
 """Takes a value of a parsed line, and gives what two types can agree on."""
 
-_parse = json.JSONDecoder(parse_float=str, parse_int=str).decode
+parse_numbers_as_text = json.JSONDecoder(parse_float=str, parse_int=str).decode
 _NUMBER = re.compile(r"[-+]?\$?[\d,]{0,200}\.?\d{1,200}([eE][-+]?\d{1,3})?")
 _TRUTH = {"t": "1", "true": "1", "f": "0", "false": "0"}
 _ZONED, _NAIVE = "timestamp with time zone", {"timestamp without time zone", "date"}
@@ -89,7 +89,7 @@ def _plain(value: Any, types: set[str], depth: int = 0) -> object:
         if types & {_ZONED, *_NAIVE}:
             return _instant(datetime.fromisoformat(text), types)
         if types & _JSON:
-            return _plain(_parse(text), types, depth)
+            return _plain(parse_numbers_as_text(text), types, depth)
     return text
 
 

@@ -1,15 +1,19 @@
 """What a line says of its record, as far as comparing two revisions needs to know."""
 
 import hashlib
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
-from retention_assets.format.alterations import Reader, column_pairs, reader_for, table_pairs
+from retention_assets.format.alterations import (
+    Reader,
+    column_pairs,
+    parse_numbers_as_text,
+    reader_for,
+    table_pairs,
+)
 from retention_assets.format.schema import EXACT_FIELD, Column, Definition
 
-_parse = json.JSONDecoder(parse_float=str, parse_int=str).decode
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
 _DEEPEST = 200
 
@@ -18,9 +22,9 @@ def fields_of(line: bytes) -> dict[str, Any]:
     """Numbers stay text. What nests too deeply for Python is replaced by its SHA-256."""
     text = line.decode()
     try:
-        fields: dict[str, Any] = _parse(text)
+        fields: dict[str, Any] = parse_numbers_as_text(text)
     except RecursionError:
-        fields = _parse("".join(_shallow(text)))
+        fields = parse_numbers_as_text("".join(_shallow(text)))
     return fields
 
 

@@ -89,7 +89,7 @@ class Span:
             return
         listed_only = self.ctids.is_sample or self._has_copies(source) or source.root.partitioned
         for ctids in self.ctids.arrays(rows):
-            if fill_their_pages(ctids) and not listed_only:
+            if not listed_only and fill_their_pages(ctids):
                 first, last = as_text(ctids[[0, -1]])
                 yield compose(_BETWEEN_CTIDS, first=first, last=last, bounds=bounds)
             else:
