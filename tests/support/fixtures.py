@@ -2,9 +2,12 @@
 
 import gc
 import os
+import shutil
 import signal
+import tempfile
 import uuid
 from contextlib import contextmanager
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -13,8 +16,13 @@ from psycopg import sql
 from retention_assets.demo.postgres import throwaway_postgres
 from tests.support import servers
 
+MEMORY = Path("/dev/shm")
+
 
 def pytest_configure():
+    # Files in memory need no flush. A container's /dev/shm is usually too small for them.
+    if "TMPDIR" not in os.environ and MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 6e9:
+        tempfile.tempdir = os.environ["TMPDIR"] = str(MEMORY)
     gc.set_threshold(100_000)  # or the collector keeps walking all that Dagster has imported
     # A shell's `&` ignores SIGINT, and a Dagster run would copy that to SIGTERM, for children too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -29,6 +37,10 @@ def pytest_configure():
         AWS_SECRET_ACCESS_KEY=servers.SECRET_KEY,
         AWS_DEFAULT_REGION=servers.REGION,
         DAGSTER_DISABLE_TELEMETRY="true",
+        # No server here offers either, and asking slows every connection.
+        PGGSSENCMODE="disable",
+        PGSSLMODE="disable",
+        OPENBLAS_NUM_THREADS="1",
     )
 
 
@@ -45,7 +57,7 @@ def pytest_terminal_summary(terminalreporter):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with throwaway_postgres(fsync="off") as server:
+    with throwaway_postgres(**servers.QUICK) as server:
         yield server
 
 

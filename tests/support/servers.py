@@ -35,6 +35,9 @@ REGION = "us-east-1"
 ACCESS_KEY = "throwaway"
 SECRET_KEY = secrets.token_hex(16)
 
+QUICK = {"fsync": "off", "full_page_writes": "off", "autovacuum": "off", "shared_buffers": "32MB"}
+"""Settings for a PostgreSQL that many tests share."""
+
 
 def program(name):
     # The machine's own `mc` is as likely to be Midnight Commander, so PATH is not asked for these.
@@ -221,7 +224,7 @@ class Replication:
 @contextmanager
 def replication(**standby_settings):
     with (
-        throwaway_postgres(fsync="off", wal_keep_size="1GB") as primary,
+        throwaway_postgres(**QUICK, wal_keep_size="1GB") as primary,
         standby(primary, **standby_settings) as follower,
     ):
         yield Replication(primary, follower)
