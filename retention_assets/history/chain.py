@@ -123,8 +123,7 @@ class _Check:
         self.seen.add(key.name)
         try:
             self.loaded[key.name] = self.archive.load(key)
-            # The object's own digests cover every byte, so the blocks' would only double the work.
-            self.archive.verify(self.loaded[key.name], block_digests=False)
+            self.archive.verify(self.loaded[key.name])
         except Damage as damage:
             self._damaged(key.name, damage)
         except ObjectCold:

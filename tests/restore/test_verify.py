@@ -58,6 +58,7 @@ def test_each_kind_of_damage_is_found_from_the_store_alone(purged, tmp_path):
         "jsonl is damaged: its size": lambda: stored.write_bytes(content[:-1]),
         # Byte 4 is in the gzip header's time stamp, which no CRC covers.
         "jsonl is damaged: its SHA": lambda: stored.write_bytes(content[:4] + b"!" + content[5:]),
+        "jsonl is damaged: its SHA-256 of a block": lambda: reseal(manifests[2], other_member),
         "manifest is not JSON": lambda: manifests[0].write_text(text[:100]),
         "manifest is damaged: its checksum": lambda: manifests[0].write_text(
             text.replace(": 30,", ": 29,")
@@ -76,6 +77,10 @@ def test_each_kind_of_damage_is_found_from_the_store_alone(purged, tmp_path):
 
     shutil.rmtree(stored.parent)
     assert findings(site) == [(DAY1, "manifest is missing.")] * 3
+
+
+def other_member(fields):
+    fields["blocks"][0]["compressed_sha256"] = "0" * 64
 
 
 def other_rule(fields):
