@@ -29,7 +29,7 @@ class NotOurArchive(Refused):
     def __init__(self, message: str, *, by_a_copy: bool = False) -> None:
         super().__init__(message)
         self.by_a_copy = by_a_copy
-        """The entries that this ledger lacks were written by a copy of this database."""
+        """The entries that this ledger lacks were, or may have been, written by a copy."""
 
 
 def what_other_was(state: JournalState, theirs: JournalEntry) -> Other | None:
@@ -44,9 +44,8 @@ def what_other_was(state: JournalState, theirs: JournalEntry) -> Other | None:
         return "real"
     if original and here.is_same(original):
         return "copy"
-    side_by_side = here.started_at < theirs.written_at
-    only_restarted = original is not None and here.address == original.address != other.address
-    return None if side_by_side or only_restarted else "real"
+    # The original has restarted, or is gone. A wrong "real" would keep a copy's rows for good.
+    return "real" if original and original.address == other.address != here.address else None
 
 
 def their_newest(archive: SourceArchive, state: JournalState) -> JournalEntry | None:
@@ -73,7 +72,7 @@ def refusal(archive: SourceArchive, state: JournalState) -> NotOurArchive:
         f"the newest rows of {state.table} in both. If this is a copy, give it its own instance_id "
         "or store.url. If it is the real one, stop the other's runs, and run `retention setup "
         f"--moved` here. {_WILL_DO[other]}",
-        by_a_copy=other == "copy",
+        by_a_copy=other != "real",
     )
 
 

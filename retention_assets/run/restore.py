@@ -55,8 +55,9 @@ def _own_journal(services: Services, source: str) -> Journal | None:
     """A database that has archived nothing may be filled from any archive, as after a disaster."""
     try:
         return services.journal(source)
-    except (ConfigError, NotOurArchive):
-        if services.ledger(source).has_revisions():
+    except (ConfigError, NotOurArchive) as error:
+        by_a_copy = isinstance(error, NotOurArchive) and error.by_a_copy
+        if by_a_copy or services.ledger(source).has_revisions():
             raise
     return None
 

@@ -80,8 +80,30 @@ def test_so_is_a_copy_that_was_taken_before_the_first_run(log, postgres, tmp_pat
         copy.sql("update log set note = 'masked'")
         copy.run()
     assert "leaves the other's revisions out" in errors(log.run())[0]
+    with pytest.raises(NotOurArchive):
+        restore(log, into=None)
     move(log)
     assert (errors(log.run()), history(log), findings(log)) == ([], notes(1, 90), [])
+
+
+def test_production_that_has_failed_over_since_never_takes_the_copy_for_real(
+    log, postgres, tmp_path
+):
+    log.run(last=DAY1)
+    with disk_snapshot(log, postgres, tmp_path) as copy:
+        copy.sql("update log set note = 'masked'")
+        copy.run()
+    with disk_snapshot(log, postgres, tmp_path) as production:
+        assert "Add `--other-was copy`" in errors(production.run())[0]
+        with pytest.raises(NotOurArchive):
+            restore(production)
+        with pytest.raises(ConfigError, match="--other-was copy"):
+            move(production)
+        assert len(production.ids()) == 60
+
+        move(production, "copy")
+        assert errors(production.run()) == []
+        assert (production.ids(), history(production)) == ([], notes(1, 90))
 
 
 def test_a_new_database_is_filled_from_the_archive_and_may_then_take_it_over(
