@@ -54,10 +54,10 @@ def _stand_ins(old: Excerpt, extent: Extent, needed: LineSet, new: Excerpt) -> b
 
 def _final_lines_now(old: Extent, new: Excerpt) -> bytes:
     """Those of the new block with the same bounds, less the ones that were pending."""
-    finished = set(map(repr, old.block.pending_keys or ()))
+    finished = set(map(json.dumps, old.block.pending_keys or ()))
     for extent in new.extents:
         if (extent.block.start, extent.block.end) == (old.block.start, old.block.end):
             final = new.read(extent)[: extent.block.final_bytes]
             lines = zip(final.split(b"\n"), keys_of(final, new.definition), strict=False)
-            return b"".join(text + b"\n" for text, key in lines if repr(key) not in finished)
+            return b"".join(text + b"\n" for text, key in lines if json.dumps(key) not in finished)
     return b""

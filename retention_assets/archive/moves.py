@@ -1,17 +1,18 @@
 """Looks in other days for the rows that have left a day."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import date, timedelta
-from itertools import chain, islice, pairwise
+from datetime import timedelta
+from itertools import chain, islice
 from typing import Any
 
+from psycopg.errors import DataError, IntegrityError, LockNotAvailable
 from psycopg.sql import SQL, Composable, Identifier
 
-from retention_assets.days import day_of, day_start, days_between
-from retention_assets.errors import Damage, DatabaseError, ObjectCold
-from retention_assets.format.alterations import INTEGERS
+from retention_assets.errors import Damage, ObjectCold
+from retention_assets.format.alterations import INTEGERS, TEXTS
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.json_text import members
 from retention_assets.format.keys import stamp_of
@@ -19,28 +20,29 @@ from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.records import CommonColumns, fields_of, without_time_in_key
 from retention_assets.format.schema import Column
 from retention_assets.postgres.compose import all_of, compose, joined
-from retention_assets.postgres.partitions import in_lots
+from retention_assets.postgres.database import settings
+from retention_assets.postgres.partitions import partition_ranges
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.proof.day import LeasedDay
+
+log = logging.getLogger(__name__)
 
 _KEYS_PER_STATEMENT = 100_000
 """Many, since each statement scans the table if no index begins with the key."""
 
-_TEXTS = {"text", "character varying"}
 _WIDENINGS = (
     (INTEGERS, INTEGERS, "bigint"),
     ({*INTEGERS, "numeric"}, {*INTEGERS, "numeric"}, "numeric"),
-    ({*INTEGERS, *_TEXTS, "uuid"}, _TEXTS, "text"),
+    ({*INTEGERS, *TEXTS, "uuid"}, TEXTS, "text"),
 )
 """A key's old types, its new ones, and a type that holds the values of both unchanged."""
 
-_INVALID_VALUE = ("22", "23")
+_ANY_ROW = "select true from {table} where {among} limit 1"
 
-# Where the ledger has no transaction id for the day's revision, any row may be newer than it.
-_IN_OTHER_DAYS = """
-select line, count(*) = 1 and bool_and(age(writer) <= age({xid}::xid)) is not false as one_newer_row
+_WITH_THESE_KEYS = """
+select line, count(*) as matches
 from unnest({lines}::int8[], {values}) was (line, {aliases})
-join (select xmin, {key} from {table} where {scope}) t (writer, {aliases}) on {same_key}
+join (select {key} from {table} where {among}) t ({aliases}) on {same_key}
 group by line"""
 
 
@@ -51,11 +53,9 @@ def moved_to_other_days(day: LeasedDay, since: str, gone: Excerpt) -> LineSet:
         return NO_LINES
     if day.source.time.name in key and columns.same_days:  # the key itself names the day
         return NO_LINES
-    types = _key_types(day, gone, key)
-    lots = _keys(day, gone, types)
-    online = (row.line for keys in lots for row in _in_other_days(day, types, keys))
+    online = (row.line for row in _online_in_other_days(day, gone, key))
     left = gone.only(gone.lines - LineSet.of(online))
-    for _, other in _purged_since(day, since) if left.lines else ():
+    for other in _purged_since(day, since) if left.lines else ():
         with suppress(Damage, ObjectCold):
             left = left.only(compare(left, other).gone)
         if not left.lines:
@@ -64,57 +64,36 @@ def moved_to_other_days(day: LeasedDay, since: str, gone: Excerpt) -> LineSet:
 
 
 def retimed_to_other_days(day: LeasedDay, since: str, gone: Excerpt) -> LineSet:
-    """For a key that includes the time: the lines whose row has another day's time now.
+    """For a key such as (id, time): the lines whose id is in another day now.
 
-    That row has the rest of the line's key, is the only one that does, and was written since the
-    day was archived. A series, such as (device, time), has such rows by chance. It shows in that
-    the lines around them repeat the rest of the key, or have it in other days too.
+    No constraint makes the id unique, and a table of versions repeats it. So we find nothing if an
+    id is online twice, or if the lines that are still here have their ids in other days too.
     """
-    key = tuple(name for name in day.source.root.schema.key if name != day.source.time.name)
+    key = [name for name in day.source.root.schema.key if name != day.source.time.name]
     blocks = LineSet(extent.lines for extent in gone.extents if gone.lines.within(extent.lines))
-    around, types = replace(gone, lines=blocks), _key_types(day, gone, key)
-    found: set[int] = set()
-    for keys in _keys(day, around, types):
-        if len(set(keys.values())) < len(keys):
+    around, online = replace(gone, lines=blocks), set[int]()
+    for row in _online_in_other_days(day, around, key):
+        is_gone = gone.lines.within(range(row.line, row.line + 1))
+        if row.matches > 1 or row.line in online or not is_gone:
             return NO_LINES
-        for row in _in_other_days(day, types, keys):
-            is_gone = gone.lines.within(range(row.line, row.line + 1))
-            if row.line in found or not (row.one_newer_row and is_gone):
-                return NO_LINES
-            found.add(row.line)
-    online = LineSet.of(found)
-    # A revision does not say when a row was written, so a final line gets no alarm from one.
-    pending = gone.lines - online - LineSet(extent.final for extent in gone.extents)
-    return online | (
-        pending & _retimed_and_purged(day, since, around, gone.lines) if pending else NO_LINES
-    )
-
-
-def _retimed_and_purged(day: LeasedDay, since: str, around: Excerpt, gone: LineSet) -> LineSet:
-    """The gone lines that have the rest of their key in a purged day. None in a series."""
-    days: dict[date, LineSet] = {}
-    for other_day, other in _purged_since(day, since):
+        online.add(row.line)
+    found = LineSet.of(online)
+    for other in _purged_since(day, since) if found != gone.lines else ():
+        by_id = replace(other, definition=without_time_in_key(other.definition) or other.definition)
         with suppress(Damage, ObjectCold):
-            other = replace(
-                other, definition=without_time_in_key(other.definition) or other.definition
-            )
-            pairs = compare(around, other)
-            if found := around.lines - pairs.gone:
-                elsewhere = LineSet.union(v for k, v in days.items() if k != other_day)
-                twice = found - compare(around.only(found), other.only(pairs.added)).gone
-                if found - gone or found & elsewhere or twice:
-                    return NO_LINES
-                days[other_day] = days.get(other_day, NO_LINES) | found
-    return LineSet.union(days.values())
+            found |= blocks - compare(around, by_id).gone
+        if found - gone.lines:
+            return NO_LINES
+    return found
 
 
-def _purged_since(day: LeasedDay, since: str) -> Iterator[tuple[date, Excerpt]]:
+def _purged_since(day: LeasedDay, since: str) -> Iterator[Excerpt]:
     """A row's new day may have been purged first, so its revisions since then count too.
 
-    Of later days only recent ones are read: runs count the rows that a day has left, so the move
-    cannot be old. If one cannot be read, the line stays, as a vanished one.
+    Of later days only recent ones are read, since runs soon notice that a day has lost a row: any
+    run if the day is purged, and most runs if it is not.
     """
-    recently = stamp_of(day.clock() - timedelta(days=2))
+    recently = stamp_of(day.clock() - timedelta(days=2 if day.entry().state == "purged" else 31))
     for other_day, entry in day.ledger.entries().items():
         after = since if other_day < day.date else max(since, recently)
         if other_day != day.date and entry.purged_count and entry.key and entry.key.stamp > after:
@@ -123,7 +102,7 @@ def _purged_since(day: LeasedDay, since: str) -> Iterator[tuple[date, Excerpt]]:
                     with suppress(Damage, ObjectCold):
                         other = day.archive.excerpt(day.archive.load(revision))
                         if other.definition.tables[0].key == day.source.root.schema.key:
-                            yield other_day, other
+                            yield other
 
 
 def _key_types(day: LeasedDay, old: Excerpt, key: Sequence[str]) -> dict[str, str]:
@@ -169,57 +148,49 @@ def _keys(
         yield lot
 
 
-def _in_other_days(
-    day: LeasedDay, types: dict[str, str], keys: dict[int, tuple[str, ...]]
-) -> Iterator[Any]:
-    """A line comes once for each stretch of time that has its key."""
-    source, entry = day.source, day.entry()
-    # A transaction that was running when the day was archived has written since, too.
-    xid = entry.exported_xid and entry.exported_xmin
-    aliases = [SQL(f"k{n}") for n in range(len(types))]
-    same_key = all_of(
-        source.root.equal(
-            name,
-            compose("t.{k}", k=alias),
-            compose("was.{k}::{type}", k=alias, type=SQL(types[name])),
-        )
-        for name, alias in zip(types, aliases, strict=True)
-    )
+def _online_in_other_days(day: LeasedDay, old: Excerpt, key: Sequence[str]) -> Iterator[Any]:
+    """A line comes once for each partition that has its key. We lock one partition at a time."""
+    source, database, types = day.source, day.ledger.database, _key_types(day, old, key)
     other_days = [source.scope, compose("({d}) is not true", d=source.of_day(day.date))]
-    for stretch in _stretches(day):
-        query = compose(
-            _IN_OTHER_DAYS,
-            xid=xid and str(xid % 2**32),
-            lines=list(keys),
-            values=joined(
-                compose("{v}::text[]", v=list(v)) for v in zip(*keys.values(), strict=True)
-            ),
-            aliases=joined(aliases),
-            key=joined(map(Identifier, types)),
-            table=source.root.sql,
-            scope=all_of([*other_days, *stretch]),
-            same_key=same_key,
-        )
-        try:
-            with day.ledger.database.transaction("read", reading(source)) as transaction:
-                rows = transaction.rows(query)
-        except DatabaseError as error:
-            if (error.sqlstate or "").startswith(_INVALID_VALUE):
-                return  # the type no longer takes an old key, as when an enum's label is renamed
-            raise
-        yield from rows
+    ranges, no_wait = partition_ranges(database, source), list[Composable]()
+    for keys in _keys(day, old, types):
+        parts = _parts(day, types, keys)
+        for within in ranges:
+            parts["among"] = all_of([*other_days, *within])
+            with database.transaction("read", reading(source)) as transaction:
+                # A lock on the whole table fails the day, as it would at any other step.
+                transaction.raw(source.lock("access share"), *no_wait)
+                try:
+                    has_rows = not within or transaction.value(compose(_ANY_ROW, **parts))
+                    rows = transaction.rows(compose(_WITH_THESE_KEYS, **parts)) if has_rows else []
+                except (DataError, IntegrityError):
+                    return  # the type no longer takes an old key, as after an enum's rename
+                except LockNotAvailable:
+                    if not no_wait:
+                        log.warning(
+                            "%s: another session has locked a partition of %s. A row that has "
+                            "moved there counts as vanished.",
+                            day,
+                            source.root.label,
+                        )
+                    rows, no_wait = [], settings(lock_timeout=1)
+            yield from rows
 
 
-def _stretches(day: LeasedDay) -> Iterator[list[Composable]]:
-    """Conditions that split all of time, so that one transaction locks few partitions."""
-    source, starts = day.source, []
-    if source.root.partitioned and source.time.name in source.root.schema.key:
-        today = day_of(day.clock(), source.timezone)
-        oldest = today - timedelta(days=len(source.root.partition_oids))
-        days = days_between(min(oldest, day.config.first_day(source.name)), today)
-        starts = [
-            source.time.at(day_start(lot[0], source.timezone)) for lot in in_lots(source, days)[1:]
-        ]
-    for start, end in pairwise([None, *starts, None]):
-        bounds = (("{time} >= {at}", start), ("{time} < {at}", end))
-        yield [compose(text, time=source.time.sql, at=at) for text, at in bounds if at is not None]
+def _parts(
+    day: LeasedDay, types: dict[str, str], keys: dict[int, tuple[str, ...]]
+) -> dict[str, Composable]:
+    """Of `_WITH_THESE_KEYS`: those that are the same for every partition."""
+    root, aliases = day.source.root, [SQL(f"k{n}") for n in range(len(types))]
+    columns = zip(*keys.values(), strict=True)
+    return {
+        "lines": compose("{lines}", lines=list(keys)),
+        "values": joined(compose("{v}::text[]", v=list(values)) for values in columns),
+        "aliases": joined(aliases),
+        "key": joined(map(Identifier, types)),
+        "table": root.sql,
+        "same_key": all_of(
+            root.equal(name, compose("t.{k}", k=k), compose("was.{k}::{t}", k=k, t=SQL(kind)))
+            for (name, kind), k in zip(types.items(), aliases, strict=True)
+        ),
+    }

@@ -14,8 +14,6 @@ from retention_assets.format.history import Past, Succession, pasts_of, succeed
 from retention_assets.format.keys import stamp_of
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Earlier, Revision
-from retention_assets.format.records import CommonColumns
-from retention_assets.format.schema import Definition
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.purges import purged_lines
 from retention_assets.ledger.restores import Restored
@@ -88,8 +86,7 @@ def compare_with(
     while True:
         try:
             known = find_blocks_online(pasts, new) if unlisted else pasts
-            found = succeed(known, new, partial(moved_to_other_days, day, since), retimed)
-            return _without_effects_of_settings(found, old.manifest, new.definition)
+            return succeed(known, new, partial(moved_to_other_days, day, since), retimed)
         except Damage as damage:
             damaged = [past for past in pasts if past.name in damage.key]
             if not damaged:
@@ -123,11 +120,3 @@ def _pasts(day: LeasedDay, predecessor: Predecessor, restored: Restored) -> list
         doubtful = left if predecessor.doubtful else NO_LINES
         pasts[n] = replace(past, online=past.online | back, purged=left, doubtful=doubtful)
     return pasts
-
-
-def _without_effects_of_settings(found: Succession, old: Definition, new: Definition) -> Succession:
-    """Rows that leave a day because retention.yaml now chooses others are nobody's tampering."""
-    if old.where == new.where and CommonColumns(old, new).same_days:
-        return found
-    edits = (c.model_copy(update={"vanished": NO_LINES}) for c in found.changes if c.edited)
-    return replace(found, changes=tuple(edits))

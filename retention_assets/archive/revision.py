@@ -102,7 +102,7 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
     store.write(key.manifest, [content])
     revision = Revision(key, manifest, sha256(content), len(content))
     before = predecessor.revision if predecessor else None
-    export = Export(snapshot.next_xid, snapshot.oldest_xid, writer.fingerprint)
+    export = Export(snapshot.next_xid, writer.fingerprint)
     record_revision(day, entry, revision, before, export=export, edits_sum=succession.edits_sum)
     return revision
 

@@ -5,7 +5,7 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -15,16 +15,26 @@ from retention_assets.format.schema import Column, Definition, TableSchema
 Reader = Callable[[Any], object]
 """Takes a value of a parsed line, and gives what two types can agree on."""
 
-parse_numbers_as_text = json.JSONDecoder(parse_float=str, parse_int=str).decode
+
+class Number(str):
+    """A JSON number's text. Unlike a JSON string's, its repr has no quotes."""
+
+    __repr__ = str.__str__
+
+
+parse_numbers_as_text = json.JSONDecoder(parse_float=Number, parse_int=Number).decode
 _NUMBER = re.compile(r"[-+]?\$?[\d,]{0,200}\.?\d{1,200}([eE][-+]?\d{1,3})?")
 _TRUTH = {"t": "1", "true": "1", "f": "0", "false": "0"}
 _ZONED, _NAIVE = "timestamp with time zone", {"timestamp without time zone", "date"}
 INTEGERS = {"smallint", "integer", "bigint"}
-_JSON = {"json", "jsonb"}
-_WITH_NUMBERS = {*INTEGERS, "numeric", "real", "double precision", "money", *_JSON}
-_WITHOUT_SPACES = {*_WITH_NUMBERS, _ZONED, *_NAIVE, "boolean", "character", "bpchar"}
+TEXTS = {"text", "character varying"}
+_JSON, _PADDED = {"json", "jsonb"}, {"character", "bpchar"}
+_NUMBERS = {*INTEGERS, "numeric", "real", "double precision", "money"}
+_WITHOUT_SPACES = {*_NUMBERS, _ZONED, *_NAIVE, "boolean", *_PADDED}
 """A conversion to or from one of these can add or drop spaces at the end."""
-_ZONE_STEP = timedelta(minutes=15)
+ZONE_STEP = timedelta(minutes=15)
+"""All zones are whole quarter hours apart."""
+_UNITS = {"s": timedelta(seconds=1), "ms": timedelta(milliseconds=1), "us": timedelta.resolution}
 _DEEPEST = 100
 
 
@@ -63,19 +73,49 @@ def column_pairs(old: TableSchema, new: TableSchema) -> Iterator[tuple[Column, C
             yield column, now
 
 
-def reader_for(old_type: str, new_type: str) -> Reader:
-    """It allows for the usual conversions. Any other has changed the value, which is an edit."""
-    types = {re.sub(r"\(.*\)|\[\]", "", name) for name in (old_type, new_type)}
-    return partial(_plain, types=types)
+def needs_zone(old_type: str, new_type: str) -> bool:
+    """Whether the conversion went by a time zone, which nothing records."""
+    types = {_bare(old_type), _bare(new_type)}
+    return _ZONED in types and not types.isdisjoint(_NAIVE)
 
 
-def _plain(value: Any, types: set[str], depth: int = 0) -> object:
+def reader_for(old_type: str, new_type: str, zone: tzinfo | None) -> Reader:
+    """It allows for the usual conversions. Any other has changed the value, which is an edit.
+
+    If the conversion `needs_zone` and that is unknown, times may differ by whole quarter hours.
+    """
+    old, new = _bare(old_type), _bare(new_type)
+    as_written = old in {*_NUMBERS, "uuid"} and new in TEXTS | _PADDED
+    types = {new} if as_written else {old, new}
+    return partial(_plain, types=types, zone=zone if needs_zone(old, new) else UTC)
+
+
+def epoch_reader(old_type: str, new_type: str, unit: str | None) -> Reader | None:
+    """For a time column that became a timestamptz. None if that may have rounded its values."""
+    if old_type not in INTEGERS or _bare(new_type) != _ZONED or unit not in _UNITS:
+        return None
+
+    def read(value: Any) -> object:
+        if isinstance(value, Number):
+            value = datetime.fromtimestamp(0, UTC) + int(value) * _UNITS[unit]
+        return _plain(value, {_ZONED}, UTC)
+
+    return read
+
+
+def _bare(type_name: str) -> str:
+    return re.sub(r"\(.*\)|\[\]", "", type_name)
+
+
+def _plain(value: Any, types: set[str], zone: tzinfo | None, depth: int = 0) -> object:
     if value is None or depth > _DEEPEST:
         return value
     if isinstance(value, list):
-        return [_plain(item, types, depth + 1) for item in value]
+        return [_plain(item, types, zone, depth + 1) for item in value]
     if isinstance(value, dict):
-        return {name: _plain(value[name], types, depth + 1) for name in sorted(value)}
+        return {name: _plain(value[name], _JSON, zone, depth + 1) for name in sorted(value)}
+    if types <= _JSON and not isinstance(value, Number):
+        return value
     text = str(value).rstrip(" ") if types & _WITHOUT_SPACES else str(value)
     if "boolean" in types:
         text = _TRUTH.get(text.lower(), text)
@@ -84,12 +124,13 @@ def _plain(value: Any, types: set[str], depth: int = 0) -> object:
     if types & {"inet", "cidr"}:
         return re.sub("/(32|128)$", "", text)
     with suppress(ValueError, ArithmeticError, RecursionError):
-        if types & _WITH_NUMBERS and _NUMBER.fullmatch(text):
+        is_number = types & _NUMBERS or (types & _JSON and isinstance(value, Number))
+        if is_number and _NUMBER.fullmatch(text):
             return _number(re.sub("[$,]", "", text) if "money" in types else text, types)
         if types & {_ZONED, *_NAIVE}:
-            return _instant(datetime.fromisoformat(text), types)
-        if types & _JSON:
-            return _plain(parse_numbers_as_text(text), types, depth)
+            return _instant(datetime.fromisoformat(text), zone)
+        if types & _JSON and not is_number:
+            return _plain(parse_numbers_as_text(text), types, zone, depth)
     return text
 
 
@@ -102,7 +143,13 @@ def _number(text: str, types: set[str]) -> tuple[int, int]:
     return Decimal(text).as_integer_ratio()
 
 
-def _instant(time: datetime, types: set[str]) -> timedelta:
-    """Nothing records the zone that a conversion used. All zones are whole quarter hours apart."""
-    since = time.replace(tzinfo=time.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
-    return since % _ZONE_STEP if _ZONED in types and types & _NAIVE else since
+def _instant(time: datetime, zone: tzinfo | None) -> object:
+    if zone:
+        return local_time(time, zone)
+    return (local_time(time, UTC) - datetime.min) % ZONE_STEP
+
+
+def local_time(time: datetime, zone: tzinfo) -> datetime:
+    """A time with no zone is in this one. If the clocks skip it, it moves on, as in PostgreSQL."""
+    instant = time.replace(tzinfo=time.tzinfo or zone).astimezone(UTC)
+    return instant.astimezone(zone).replace(tzinfo=None, fold=0)

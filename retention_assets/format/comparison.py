@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from retention_assets.format.lines import LineSet
 from retention_assets.format.manifest import Extent
-from retention_assets.format.records import CommonColumns
+from retention_assets.format.records import CommonColumns, Zones
 from retention_assets.format.schema import Definition
 
 _WINDOW_BYTES = 24 * 2**20
@@ -45,6 +45,8 @@ class Excerpt:
     read: Callable[[Extent], bytes]
     """Gives all of a block's lines, verified."""
     lines: LineSet
+    zones: Zones | None = None
+    """Of the conversions that came after it, if zones.py has found them."""
 
     def only(self, lines: LineSet) -> "Excerpt":
         return replace(self, lines=self.lines & lines)
@@ -86,7 +88,7 @@ class Differences:
 
 def compare(old: Excerpt, new: Excerpt, *, by_key: bool = True) -> Differences:
     """Without `by_key`, only lines with the same content are paired."""
-    columns = CommonColumns(old.definition, new.definition)
+    columns = CommonColumns(old.definition, new.definition, old.zones)
     old_same, new_same = _same_blocks(old, new) if columns.same_layout else ([], [])
     with closing(sqlite3.connect("")) as leftovers:  # an unnamed database spills to a file
         leftovers.executescript(_TABLES)

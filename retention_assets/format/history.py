@@ -6,11 +6,13 @@ under `earlier`. A writer decides that list once, in `succeed`. Readers only con
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from retention_assets.format.comparison import Excerpt, compare
 from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.manifest import Change, Earlier
 from retention_assets.format.records import CommonColumns, without_time_in_key
+from retention_assets.format.zones import with_zones
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def _none(_: Excerpt) -> LineSet:
 
 
 def succeed(
-    pasts: Sequence[Past], new: Excerpt, moved: Finder = _none, moved_by_time: Finder | None = _none
+    pasts: Sequence[Past], new: Excerpt, moved: Finder = _none, moved_by_time: Finder | None = None
 ) -> Succession:
     """What a new revision leaves of the earlier ones, given oldest first.
 
@@ -58,7 +60,7 @@ def succeed(
     A purged line stays for good.
     A vanished or doubtful line stays too, unless the very same record is in the new revision.
     """
-    left = list(reversed(pasts))
+    left = [_with_zones(past, new) for past in reversed(pasts)]
     # The very same record is found first, so that it cannot pass for an edit of another.
     if sum(bool(past.online) for past in left) > 1 or any(p.doubtful or p.vanished for p in left):
         for n, past in enumerate(left):
@@ -78,20 +80,28 @@ def succeed(
             final = LineSet(extent.final for extent in old.extents)
             gone = found.gone - elsewhere
             # If the settings have changed what a day is, a row can leave it without any edit.
-            same_days = CommonColumns(old.definition, new.definition).same_days
+            same_days = CommonColumns(old.definition, new.definition, old.zones).same_days
             retimed = NO_LINES
             if moved_by_time:
                 finder = moved_by_time if same_days else _none
                 retimed = _with_another_time(old, gone, new.only(found.added), finder)
             edited = found.edited | (final & (retimed | elsewhere if same_days else retimed))
             gone -= retimed - final
-            if edited or gone:
-                changes.append(Change(name=past.name, edited=edited, vanished=gone))
+            # Rows that leave a day because retention.yaml now chooses others are no news.
+            same_rows = same_days and old.definition.where == new.definition.where
+            vanished = gone if same_rows else NO_LINES
+            if edited or vanished:
+                changes.append(Change(name=past.name, edited=edited, vanished=vanished))
             new, edits_sum = new.only(found.added), edits_sum + found.edits_sum
         if past.purged or past.vanished or gone:
             facts = {"name": past.name, "manifest_sha256": past.manifest_sha256}
             earlier.append(Earlier(**facts, purged=past.purged, vanished=past.vanished | gone))
     return Succession(tuple(reversed(earlier)), tuple(reversed(changes)), edits_sum)
+
+
+def _with_zones(past: Past, new: Excerpt) -> Past:
+    lines = past.online | past.doubtful | past.vanished
+    return replace(past, excerpt=cache(lambda: with_zones(past.excerpt(), lines, new)))
 
 
 def _with_another_time(old: Excerpt, gone: LineSet, added: Excerpt, elsewhere: Finder) -> LineSet:

@@ -1,18 +1,25 @@
 """What a line says of its record, as far as comparing two revisions needs to know."""
 
 import hashlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import tzinfo
 from typing import Any
 
 from retention_assets.format.alterations import (
     Reader,
     column_pairs,
+    epoch_reader,
+    needs_zone,
     parse_numbers_as_text,
     reader_for,
     table_pairs,
 )
 from retention_assets.format.schema import EXACT_FIELD, Column, Definition
+
+Zones = Mapping[tuple[str, str], tzinfo]
+"""The zone that a conversion went by, for a table's path and a column's old name."""
 
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[\[\]{}]')
 _DEEPEST = 200
@@ -55,15 +62,17 @@ class CommonColumns:
     So a migration edits no record, and hides no edit. Columns and children go by their old names.
     """
 
-    def __init__(self, old: Definition, new: Definition) -> None:
-        same_money = old.money == new.money
-        same_clock = (old.time_zone, old.time_unit) == (new.time_zone, new.time_unit)
+    def __init__(self, old: Definition, new: Definition, zones: Zones | None = None) -> None:
+        zones = zones or {}
+        same_money, same_unit = old.money == new.money, old.time_unit == new.time_unit
         self.same_layout = same_money and _layout(old) == _layout(new)
         self._columns: dict[str, dict[str, Reader | None]] = {}
         self._children: dict[str | None, list[tuple[str, str]]] = {}
         self._new_names: dict[tuple[str | None, str], str] = {}
         self.old_names: dict[str, str] = {}
         """Of the columns of the source's own table, by their new names."""
+        self.needing_zones: set[tuple[str, str]] = set()
+        """The columns, named as in `Zones`, that were converted by some time zone."""
         for table, now in table_pairs(old, new):
             self._children.setdefault(table.parent_path, []).append((table.field, table.path))
             self._new_names[table.parent_path, table.field] = now.field
@@ -73,11 +82,21 @@ class CommonColumns:
                 if not table.path:
                     self.old_names[column.name] = was.name
                 retyped, is_time = was.type != column.type, was.name == old.time_column
-                if retyped and is_time and not (table.path or same_clock):
-                    continue  # only the settings say what instant each one means
+                if retyped and is_time and not (table.path or same_unit):
+                    if read := epoch_reader(was.type, column.type, old.time_unit):
+                        readers[was.name], same_unit = read, True
+                    continue
+                if needs_zone(was.type, column.type):
+                    self.needing_zones.add((table.path, was.name))
                 if _comparable(was, column, same_money):
-                    readers[was.name] = reader_for(was.type, column.type) if retyped else None
-        self.same_days = same_clock and self.old_names.get(new.time_column) == old.time_column
+                    zone = zones.get((table.path, was.name))
+                    readers[was.name] = reader_for(was.type, column.type, zone) if retyped else None
+        converted_in = zones.get(("", old.time_column))
+        self.same_days = (
+            self.old_names.get(new.time_column) == old.time_column
+            and same_unit
+            and (old.time_zone == new.time_zone or str(converted_in) == zone_setting(old, new))
+        )
         """Whether a row's day is decided as before."""
         new_key, time = (
             tuple(self.old_names.get(name, "") for name in key)
@@ -97,7 +116,8 @@ class CommonColumns:
     def key_of(self, line: bytes) -> str:
         fields, readers = fields_of(line), self._columns[""]
         values = ((fields[self.name_in(fields, "", name)], readers.get(name)) for name in self.key)
-        return repr([read(value) if read else value for value, read in values])
+        # A manifest's `pending_keys` have numbers as strings, and must give the same.
+        return json.dumps([read(value) if read else value for value, read in values], default=str)
 
     def content_of(self, line: bytes) -> bytes:
         """Equal for two lines if, and only if, their records agree in the common columns."""
@@ -121,6 +141,11 @@ class CommonColumns:
     def children(self, path: str) -> list[tuple[str, str]]:
         """The field and the path of each child that both have."""
         return self._children.get(path, [])
+
+
+def zone_setting(old: Definition, new: Definition) -> str:
+    """Of a time column that has gained or lost its zone."""
+    return old.time_zone or new.time_zone or "UTC"
 
 
 def without_time_in_key(definition: Definition) -> Definition | None:

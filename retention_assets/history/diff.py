@@ -15,6 +15,7 @@ from retention_assets.format.keys import RevisionKey
 from retention_assets.format.manifest import Change, Revision
 from retention_assets.format.records import CommonColumns, fields_of, without_time_in_key
 from retention_assets.format.schema import EXACT_FIELD, Definition
+from retention_assets.format.zones import with_zones
 from retention_assets.store.archive import SourceArchive
 
 _CANDIDATES = 50
@@ -69,7 +70,8 @@ def _records(
     archive: SourceArchive, old: Revision, new: Revision, change: Change
 ) -> Iterator[RecordChange]:
     before, after = archive.excerpt(old), archive.excerpt(new)
-    rows = _Rows(old.manifest, new.manifest)
+    before = with_zones(before, before.lines, after)
+    rows = _Rows(before, new.manifest)
     shorter = CommonColumns(old.manifest, without_time_in_key(new.manifest) or new.manifest)
     with closing(sqlite3.connect("")) as successors:  # an unnamed database spills to a file
         successors.execute("create table new (key, text)")
@@ -129,9 +131,9 @@ class _Row:
 class _Rows:
     """Compares the rows of two revisions, by the columns and children that both have."""
 
-    def __init__(self, old: Definition, new: Definition) -> None:
-        self.columns = CommonColumns(old, new)
-        self._tables = {table.path: table for table in old.tables}
+    def __init__(self, old: Excerpt, new: Definition) -> None:
+        self.columns = CommonColumns(old.definition, new, old.zones)
+        self._tables = {table.path: table for table in old.definition.tables}
 
     def whole(
         self, row: _Row, path: str, kind: Literal["vanished", "moved", "added", "removed"]

@@ -85,7 +85,6 @@ class Entry:
     stored_bytes: int = 0
     vanished_count: int = 0
     exported_xid: int | None = None
-    exported_xmin: int | None = None
     fingerprint: Decimal | None = None
     adopted: bool = False
     doubtful: bool = False
@@ -163,7 +162,6 @@ class Export:
     """What only the worker that wrote a revision knows of the rows that it read."""
 
     next_xid: int
-    oldest_xid: int
     fingerprint: int
 
 
@@ -247,7 +245,6 @@ class Ledger:
             before,
             revision,
             exported_xid=export and export.next_xid,
-            exported_xmin=export and export.oldest_xid,
             fingerprint=export and export.fingerprint,
             vanished_count=before.vanished_count + vanished,
             adopted=False,

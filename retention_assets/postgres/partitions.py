@@ -13,7 +13,7 @@ from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.errors import DatabaseUnavailable
 from retention_assets.postgres.compose import compose
-from retention_assets.postgres.database import Transaction
+from retention_assets.postgres.database import Database, Transaction
 from retention_assets.postgres.records.rows import texts
 from retention_assets.postgres.source import Source, Table
 
@@ -36,6 +36,17 @@ _SIGNATURES = """
 select oid, concat(xmin, array(
     select concat(t.oid, '.', t.xmin) from pg_trigger t where tgrelid = c.oid order by t.oid))
 from pg_class c where oid = any({partitions}::oid[])"""
+
+# Takes the first value from each list in FOR VALUES FROM (...) TO (...), or IN (...). It locks no
+# partition, since pg_get_expr is given none.
+_TIME_BOUNDS = """
+select min(bound[1])
+from pg_inherits join pg_class c on c.oid = inhrelid
+join pg_partitioned_table on partrelid = inhparent and partstrat <> 'h'
+join pg_attribute on (attrelid, attnum) = (partrelid, partattrs[0]),
+     regexp_matches(pg_get_expr(relpartbound, 0), '[(]''?(-?[0-9][^'',)]*)', 'g') bound
+where inhparent = any({partitions}::oid[]) and attname = {time}
+group by bound[1]::{kind} order by bound[1]::{kind}"""
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,16 @@ def locked_partitions(transaction: Transaction, source: Source) -> list[Partitio
 def signatures_of(partitions: Iterable[int]) -> Composable:
     """A query for each partition's oid, and a text that changes when it must be inspected again."""
     return compose(_SIGNATURES, partitions=list(partitions))
+
+
+def partition_ranges(database: Database, source: Source) -> list[list[Composable]]:
+    """Conditions that split all of time wherever a partition of the source's table ends."""
+    time, oids = source.time, list(source.root.partition_oids)
+    query = compose(_TIME_BOUNDS, partitions=oids, time=time.name, kind=SQL(time.kind))
+    bounds = [time.literal(text) for (text,) in database.read(query)]
+    starts = [[compose("{time} >= {at}", time=time.sql, at=at)] for at in bounds]
+    ends = [[compose("{time} < {at}", time=time.sql, at=at)] for at in bounds]
+    return [start + end for start, end in zip([[], *starts], [*ends, []], strict=True)]
 
 
 def has_many(table: Table) -> bool:

@@ -6,7 +6,7 @@ import pytest
 
 from tests.engine.test_edits import EDIT, edits
 from tests.restore.test_diff import changes
-from tests.support.site import DAY1, at
+from tests.support.site import DAY1, ZONE, at
 
 
 def found(site):
@@ -73,6 +73,7 @@ def test_a_renamed_column_is_followed_though_a_new_one_takes_its_name(site):
     assert found(site) == [({"id": 2}, ["old_note"])]
 
 
+BY_ZONE = f"at at time zone '{ZONE}'"
 UUID = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A1"
 CONVERSIONS = [
     ("text", "jsonb", '{"b": 1e2,"a":[true, null]}', '{"b": 100, "a": [false, null]}'),
@@ -95,11 +96,22 @@ CONVERSIONS = [
     ("varchar(20)", "text", "1.10", "1.1"),
     ("text", "varchar(20)", "a", "a "),
     ("text", "int", "007 ", "8"),
+    ("timestamp", "timestamptz", "2026-01-01 10:00", "2026-01-01 10:15"),
+    ("timestamptz", "timestamp", "2026-01-01 10:00+00", "2026-01-01 11:00+00"),
+    ("date", "timestamptz", "2026-01-01", "2026-01-02"),
+    ("timestamp[]", "timestamptz[]", "{infinity,2026-01-01}", "{2026-01-02}"),
+    ("json", "jsonb", '{"a": "0012"}', '{"a": "12"}'),
+    ("json", "jsonb", '["12", "a "]', '[12, "a "]'),
+    ("text", "jsonb", '{"a": "1.10"}', '{"a": "1.1"}'),
+    ("text", "jsonb", '"0012"', '"12"'),
+    ("jsonb", "jsonb", '{"a": "12"}', '{"a": 12}'),
 ]
 
 
 def test_an_edit_is_found_whatever_type_its_column_gets_after_it(site):
-    site.install_log().sql("create type mood as enum ('good', 'bad'); set timezone = 'Asia/Tehran'")
+    site.install_log(rows=40).sql(
+        "create type mood as enum ('good', 'bad'); set timezone = 'Asia/Tehran'"
+    )
     for n, (old, _, value, _) in enumerate(CONVERSIONS, 1):
         site.sql(f"alter table log add c{n} {old} default '{value}'")
     site.archive(last=DAY1)
@@ -109,6 +121,56 @@ def test_an_edit_is_found_whatever_type_its_column_gets_after_it(site):
                                      alter c{n} type {new} using c{n}::{new}""")
     site.sql("alter table log alter id drop identity; alter table log alter id type numeric(20, 2)")
     assert found(site) == [({"id": n}, [f"c{n}"]) for n in range(1, len(CONVERSIONS) + 1)]
+
+
+def test_an_edit_of_digits_is_found_where_the_conversion_keeps_them(site):
+    site.install_log().sql("alter table log add a text default '0012', add b int default 12")
+    site.archive(last=DAY1)
+    site.sql("""alter table log alter a drop default, alter a type jsonb using to_jsonb(a),
+                                alter b type text;
+                update log set a = '"12"' where id = 1; update log set b = '0012' where id = 2""")
+    assert found(site) == [({"id": 1}, ["a"]), ({"id": 2}, ["b"])]
+
+
+def test_each_columns_zone_is_found_across_changes_of_the_clocks(site):
+    site.install_log().sql("""
+        create table item (id int primary key, log_id int8, a timestamp, b timestamptz);
+        insert into item select id, id, a, a at time zone 'UTC' from log, lateral (
+            select '2025-03-09 02:30'::timestamp + (id - 1) * interval '14 days') t (a);
+        insert into item values (31, 1, '9999-12-30', null), (32, 3, 'infinity', '2025-10-26 1:30Z')
+        """)
+    items = {"items": {"table": "item", "join": {"log_id": "id"}}}
+    site.install(log=site.settings["sources"]["log"] | {"children": items}).archive(last=DAY1)
+    site.sql("""alter table item alter a type timestamptz using a at time zone 'America/Chicago',
+                                 alter b type timestamp using b at time zone 'Europe/Berlin';
+                update item set a = a + interval '1 hour' where id = 2;
+                update item set b = b - interval '1 hour' where id = 9""")
+    assert found(site) == [({"id": 2}, ["a"]), ({"id": 9}, ["b"])]
+
+
+@pytest.mark.parametrize(
+    ("before", "setting", "conversion"),
+    [
+        (f"timestamp using {BY_ZONE}", {"time_zone": ZONE}, BY_ZONE),
+        ("int8 using extract(epoch from at) * 1000", {"time_unit": "ms"}, "to_timestamp(at / 1e3)"),
+    ],
+)
+def test_edits_and_deletes_are_found_though_the_time_becomes_a_timestamptz(
+    site, before, setting, conversion
+):
+    site.install_log().sql(f"alter table log alter at type {before}")
+    source = site.settings["sources"]["log"]
+    site.configure(sources={"log": source | setting}).archive(last=DAY1)
+    site.sql(f"""alter table log alter at type timestamptz using {conversion};
+                 update log set at = at + interval '1 hour' where id = 1;
+                 update log set at = at + interval '1 day' where id = 2;
+                 delete from log where id = 3""")
+    assert edits(site.configure(sources={"log": source}).archive(last=DAY1)) == ["2 edited records"]
+    assert [(each["change"], each["columns"]) for each in changes(site)] == [
+        ("edited", ["at"]),
+        ("moved", []),
+        ("vanished", []),
+    ]
 
 
 def test_an_edit_is_found_though_the_time_becomes_an_epoch(site):

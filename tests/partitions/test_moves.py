@@ -1,19 +1,17 @@
 """A key that includes the time changes with it, so a row is followed by the rest of its key."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
-
 import psycopg
 import pytest
 
 from retention_assets.run.day import Steps, work_on_day
 from retention_assets.run.outcomes import Failed
 from tests.engine.test_edits import edits
+from tests.journal.support import run_later
 from tests.restore.support import notes_both_ways, read, run
 from tests.restore.test_diff import changes
-from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, only
+from tests.support.site import DAY1, DAY2, DAY3, TODAY, ZONE, at, only
 
-SERIES = "create table log (device int, at timestamptz, state text, primary key (device, at))"
+SERIES = "create table log (id int, at timestamptz, state text, primary key (id, at))"
 PARTITIONED_SERIES = f"{SERIES} partition by range (at); create table rest partition of log default"
 
 
@@ -44,16 +42,6 @@ def test_a_pending_row_that_finishes_in_another_day_is_in_the_history_once(daily
     assert (notes_both_ways(daily), daily.entry().vanished_count) == (expected, 0)
 
 
-def test_a_move_that_commits_after_the_day_is_archived_is_followed(daily):
-    with psycopg.connect(daily.url) as application:
-        application.execute("update log set state = 'done', at = %s where id in (5, 7)", [at(DAY3)])
-        daily.sql("select pg_current_xact_id()")  # a later transaction ends first
-        daily.archive(last=DAY1)
-    assert edits(daily.run()) == ["1 edited record"]
-    run(daily)
-    assert [n for n, _ in notes_both_ways(daily)].count(5) == 1
-
-
 def test_a_pending_row_whose_new_day_is_purged_first_is_in_the_history_once(daily):
     run(daily, last=DAY1)
     daily.sql("update log set state = 'done', at = %s where id = 5", at(DAY2))
@@ -62,24 +50,59 @@ def test_a_pending_row_whose_new_day_is_purged_first_is_in_the_history_once(dail
     assert [n for n, _ in notes_both_ways(daily)] == list(range(1, 145))
 
 
-def test_a_move_is_followed_into_any_of_many_partitions_with_few_locks(daily):
-    for n in range(1, 251):
-        bounds = f"from ('{at(DAY1, -24 * n)}') to ('{at(DAY1, 24 - 24 * n)}')"
-        daily.sql(f"create table old_{n} partition of log for values {bounds}")
+@pytest.mark.parametrize(("origin", "end", "moved"), [(DAY1, DAY2, 7), (DAY2, DAY1, 60)])
+def test_a_final_row_whose_new_day_is_purged_first_is_an_edit(daily, origin, end, moved):
+    daily.archive()
+    daily.sql("update log set at = %s where id = %s", at(end, 0.1), moved)
+    daily.sql("delete from log where id = %s", moved + 1)
+    run(daily, first=end, last=end)
+    assert daily.entry(end).state == "purged"
+    assert edits(run_later(daily, 7, first=origin, last=origin)) == ["1 edited record"]
+    assert [change["change"] for change in changes(daily)] == ["moved", "vanished"]
+
+
+def test_locked_partitions_hold_no_day_back_and_moves_into_the_others_are_found(daily, caplog):
+    daily.sql(f"""
+        create table ancient partition of log for values from (minvalue) to ('{at(DAY1, -48)}');
+        create table rest partition of log default""")
     daily.archive(last=DAY1)
-    for n, hours in enumerate([-24 * 250, -24 * 100, 24 * 4], 1):
-        daily.sql("update log set at = %s where id = %s", at(DAY1, hours), n)
-    held = """select count(*) from pg_locks join pg_class c on c.oid = relation
-              where relkind = 'r' and relispartition and pid in (
-                  select pid from pg_locks where not granted and relation = 'log_4'::regclass)"""
-    with daily.services() as services, ThreadPoolExecutor(1) as beside:
+    for n, hours in enumerate([-9000, -1, 24, 48, 72, 9000], 1):
+        daily.sql("update log set at = %s where id = %s", at(DAY1, hours), n + 10)
+    with daily.services() as services, psycopg.connect(daily.url) as other:
         services.inspect("log")
-        with psycopg.connect(daily.url) as application:
-            application.execute("lock table log_4")
-            outcomes = beside.submit(list, work_on_day(services, "log", DAY1, Steps(archive=True)))
-            while not (locks := daily.value(held)) and not outcomes.done():
-                time.sleep(0.01)
-        assert (0 < locks <= 110, edits(outcomes.result())) == (True, ["3 edited records"])
+        other.execute("lock table log_1, log_3")
+        outcomes = list(work_on_day(services, "log", DAY1, Steps(archive=True)))
+        assert edits(outcomes) == ["4 edited records"]
+        list(work_on_day(services, "log", DAY1, Steps(archive=True, purge=True)))
+    assert (daily.entry().state, daily.entry().vanished_count) == ("purged", 6)
+    assert caplog.text.count("another session has locked a partition of log") == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "bounds"),
+    [
+        ("int", {"time_unit": "s"}, [int(at(day, 0).timestamp()) for day in (DAY1, DAY2, DAY3)]),
+        ("date", {}, [DAY1, DAY2, DAY3]),
+        ("timestamp", {"time_zone": ZONE}, [DAY1, DAY2, DAY3]),
+    ],
+)
+def test_a_locked_partition_is_passed_over_however_the_table_is_cut(site, kind, settings, bounds):
+    first, second, third = (f"'{bound}'" for bound in bounds)
+    site.sql(f"""
+        create table log (id int, at {kind}, primary key (id, at)) partition by hash (id);
+        create table one partition of log for values with (modulus 1, remainder 0)
+            partition by range (at, id);
+        create table a partition of one for values from ({first}, 0) to ({first}, maxvalue);
+        create table b partition of one for values from ({second}, 0) to ({second}, maxvalue);
+        create table c partition of one for values from ({third}, 0) to (maxvalue, maxvalue);
+        insert into log select n, {first} from generate_series(1, 3) n""")
+    site.install(log={"table": "log", "time_column": "at"} | settings).archive(last=DAY1)
+    site.sql(f"update log set at = {third} where id = 1")
+    with site.services() as services, psycopg.connect(site.url) as other:
+        services.inspect("log")
+        other.execute("lock table b")
+        outcomes = list(work_on_day(services, "log", DAY1, Steps(archive=True)))
+    assert edits(outcomes) == ["1 edited record"]
 
 
 def test_a_purged_record_stays_though_the_rest_of_its_key_comes_back(daily):
@@ -92,78 +115,52 @@ def test_a_purged_record_stays_though_the_rest_of_its_key_comes_back(daily):
 
 @pytest.mark.parametrize("state", ["done", "pending"])
 @pytest.mark.parametrize(
-    ("before", "after"),
+    ("table", "others", "purged"),
     [
-        ([(1, DAY2)], []),
-        ([], [(1, DAY2), (1, DAY3)]),
-        ([(2, DAY1), (2, DAY2)], [(1, DAY2)]),
-        ([(2, DAY1), (2, DAY1)], [(1, DAY2)]),
+        (SERIES, [(1, DAY2)], False),
+        (PARTITIONED_SERIES.replace("(id", "(device"), [(1, DAY2)], False),
+        (PARTITIONED_SERIES, [(1, DAY2), (1, DAY3)], False),
+        (PARTITIONED_SERIES, [(1, DAY2), (2, DAY1), (2, DAY1)], False),
+        (PARTITIONED_SERIES, [(1, DAY2), (2, DAY1), (2, DAY2)], False),
+        (PARTITIONED_SERIES, [(1, DAY2), (2, DAY1), (2, DAY2)], True),
     ],
+    ids=["unpartitioned", "no id", "twice", "repeats", "neighbour", "purged neighbour"],
 )
-def test_in_a_series_a_deleted_row_has_vanished(site, state, before, after):
-    def add(rows):
-        for n, (device, day) in enumerate(rows):
-            site.sql("insert into log values (%s, %s, %s)", device, at(day, n), state)
-
-    site.sql(PARTITIONED_SERIES)
-    add([(1, DAY1), *before])
-    site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
-    site.archive(last=DAY1)
-    site.sql("delete from log where at = %s", at(DAY1, 0))
-    add(after)
-    run(site, last=DAY1)
-    assert site.entry().vanished_count == 1
-
-
-@pytest.mark.parametrize(
-    ("state", "others"),
-    [
-        ("done", [(1, DAY2)]),
-        ("pending", [(1, DAY2), (1, DAY2)]),
-        ("pending", [(1, DAY2), (1, DAY3)]),
-        ("pending", [(1, DAY2), (2, DAY1), (2, DAY2)]),
-    ],
-)
-def test_in_a_series_a_deleted_row_has_vanished_though_later_days_are_purged(site, state, others):
-    site.sql(PARTITIONED_SERIES)
+def test_in_a_series_a_deleted_row_has_vanished(site, state, table, others, purged):
+    site.sql(table)
     site.sql("insert into log values (1, %s, %s)", at(DAY1, 0), state)
     for n, (device, day) in enumerate(others, 1):
         site.sql("insert into log values (%s, %s, 'done')", device, at(day, n))
     site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
     site.archive(last=DAY1)
     site.sql("delete from log where at = %s", at(DAY1, 0))
-    run(site, first=DAY2)
-    assert site.entry(DAY2).state == "purged"
+    if purged:
+        run(site, first=DAY2, last=DAY2)
+        assert site.entry(DAY2).state == "purged"
     run(site, last=DAY1)
     assert site.entry().vanished_count == 1
 
 
 @pytest.mark.parametrize("day", [DAY1, TODAY])
-@pytest.mark.parametrize(("table", "devices"), [(SERIES, 10), (PARTITIONED_SERIES, 3)])
-def test_a_rare_devices_next_row_is_not_its_deleted_one(site, table, devices, day):
-    site.sql(table)
+def test_a_rare_devices_next_row_is_not_its_deleted_one(site, day):
+    site.sql(PARTITIONED_SERIES)
     for n in range(10):  # one block, so that the rare devices have the next to themselves
-        site.sql("insert into log values (%s, %s, 'done')", n % devices, at(DAY1, n + 1))
+        site.sql("insert into log values (%s, %s, 'done')", n % 3, at(DAY1, n + 1))
     site.sql("insert into log values (50, %s, 'done'), (51, %s, 'pending')", at(DAY1), at(DAY1))
     site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
     site.archive(last=DAY1)
-    site.sql("delete from log where device >= 50")
+    site.sql("delete from log where id >= 50")
     site.sql("insert into log values (50, %s, 'done'), (51, %s, 'done')", at(day, 0), at(day, 0))
     run(site, last=DAY1)
     assert (site.entry().vanished_count, len(read(site, last=DAY1))) == (2, 12 + 2 * (day == DAY1))
 
 
-@pytest.mark.parametrize("state", ["done", "pending"])
-def test_a_series_with_one_row_a_day_keeps_its_deleted_rows(site, state):
-    add = "insert into log select n, %s + n * interval '1 s', %s from generate_series(1, 30) n"
-    site.sql(PARTITIONED_SERIES)
-    site.sql(add, at(DAY1), state)
-    site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
-    site.archive(last=DAY1)
-    site.sql("delete from log")
-    site.sql(add, at(TODAY, 0), "done")
-    run(site, last=DAY1)
-    assert (site.entry().vanished_count, len(read(site, last=DAY1))) == (30, 30)
+def test_a_daily_series_whose_partition_is_emptied_has_vanished(daily):
+    daily.sql("update log set id = mod(id, 48)")
+    daily.archive(last=DAY1)
+    daily.sql("truncate log_0")
+    run(daily, last=DAY1)
+    assert daily.entry().vanished_count == 48
 
 
 @pytest.mark.parametrize(
@@ -175,3 +172,18 @@ def test_a_row_is_followed_by_a_generated_id_of_any_name(site, kind):
     site.install(log={"table": "log", "time_column": "at"}).archive(last=DAY1)
     site.sql("update log set at = %s where at = %s", at(DAY2), at(DAY1, 1))
     assert edits(site.run(last=DAY1)) == ["1 edited record"]
+
+
+def test_the_history_of_format_1_takes_no_row_of_a_series_for_another(site):
+    site.sql(SERIES)
+    site.sql("insert into log values (1, %s, 'pending')", at(DAY1))
+    site.install(log={"table": "log", "time_column": "at", "final_when": "state = 'done'"})
+    site.archive(last=DAY1)
+    site.sql("delete from log")
+    site.sql("insert into log values (1, %s, 'done')", at(DAY1, 1))
+    site.archive(last=DAY1)
+    with site.services() as services:
+        archive = services.archive("log")
+        newest = archive.load(archive.revisions(DAY1)[-1])
+        (earlier,) = archive.successions_in_format_1(newest)[newest.key.name].earlier
+    assert list(earlier.vanished) == [1]

@@ -18,8 +18,6 @@ alter table {ledger}.tb_log_archive_run
     -- The next transaction id when the revision was taken. Null unless this ledger recorded the
     -- revision as it was written, which is what lets its digests of row versions be trusted.
     add column if not exists exported_xid bigint,
-    -- The oldest transaction that was running then. It counts only while exported_xid is set.
-    add column if not exists exported_xmin bigint,
     -- A sum over the day's row versions when they last matched the revision. It only decides
     -- whether to look at the day again, and proves nothing.
     add column if not exists fingerprint numeric,

@@ -70,9 +70,11 @@ select attname as name, atttypid as type_oid, format_type(atttypid, atttypmod) a
        attnum as number, attcollation as collation,
        (select not collisdeterministic from pg_collation where oid = attcollation)
            as nondeterministic,
-       attname ilike 'id' or attidentity <> '' or exists (
-           select from pg_attrdef where (adrelid, adnum) = (attrelid, attnum)
-           and pg_get_expr(adbin, adrelid) ~ '(nextval|uuid\\w*)[(]') as is_an_id,
+       attname ilike 'id' and attrelid in (select partrelid from pg_partitioned_table)
+           or attidentity <> '' or exists (
+               select from pg_attrdef where (adrelid, adnum) = (attrelid, attnum)
+               and pg_get_expr(adbin, adrelid) ~ '(nextval|random_uuid|uuid\\w*v\\d\\w*)[(]'
+           ) as is_an_id,
        attgenerated <> '' as generated, attnotnull and not exists (
            select from pg_constraint where conrelid = attrelid and conkey = array[attnum]
            and contype = 'n' and not convalidated) as not_null
@@ -132,7 +134,8 @@ class Attribute:
     nondeterministic: bool | None
     """Whether its collation, if it has one, lets different strings be equal."""
     is_an_id: bool
-    """It is called so, or gets a new value for each row from a sequence or a uuid function."""
+    """It gets a new value for each row, from a sequence or a uuid function. In a partitioned table,
+    whose key must include the time even if ids do not repeat, the name `id` is enough."""
     generated: bool
     not_null: bool
 
