@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import chain
@@ -10,6 +11,7 @@ from retention_assets.days import ONE_DAY, days_between, require_range
 from retention_assets.errors import ConfigError, RetentionError, StoreError, Unavailable
 from retention_assets.journal.refusals import NotOurArchive
 from retention_assets.retries import retrying
+from retention_assets.run.ahead import Ahead, Outcomes
 from retention_assets.run.day import Steps, require_archivable, work_on_day
 from retention_assets.run.due import Due, describe_strays, find_due
 from retention_assets.run.month import purge_month
@@ -22,6 +24,8 @@ from retention_assets.run.waiting import planned_wait, reason_to_wait
 log = logging.getLogger(__name__)
 
 _OUTAGES_IN_A_ROW = 2
+
+_Turn = tuple[Due, Iterable[Outcome]]
 
 
 @dataclass(frozen=True)
@@ -140,7 +144,8 @@ class _Round:
 
     def run(self, first: date, due: dict[str, list[Due]]) -> Iterator[Outcome]:
         for days in due.values():
-            yield from self._source(days)
+            with closing(self._turns(days)) as turns:
+                yield from self._source(turns, last=days[-1])
         if self.together and self.request.purge:
             entries = (each.entry for days in due.values() for each in days)
             ripe = {
@@ -150,9 +155,9 @@ class _Round:
                 may_archive = self.request.archive
                 yield from purge_month(self.services, first, ripe, may_archive, self.failed)
 
-    def _source(self, days: list[Due]) -> Iterator[Outcome]:
+    def _source(self, turns: Iterable[_Turn], last: Due) -> Iterator[Outcome]:
         outages = 0
-        for due, outcomes in self._turns(days):
+        for due, outcomes in turns:
             errors = []
             for outcome in outcomes:
                 if isinstance(outcome, Failed):
@@ -164,11 +169,11 @@ class _Round:
             if outages >= _OUTAGES_IN_A_ROW or any(
                 isinstance(e, ConfigError | NotOurArchive) for e in errors
             ):
-                if due is not days[-1]:
+                if due is not last:
                     log.warning("%s: leaving its other days to the next run.", due.entry.source)
                 return
 
-    def _turns(self, days: list[Due]) -> Iterator[tuple[Due, Iterable[Outcome]]]:
+    def _turns(self, days: list[Due]) -> Generator[_Turn, None, None]:
         """Oldest first, except that changed days are archived before an earlier one is purged.
 
         A row may have been moved back to that earlier day. While it is online, we can tell this
@@ -176,16 +181,22 @@ class _Round:
         """
         stale = [due for due in days if due.stale]
         purging = self.request.archive and self.request.purge and not self.together
-        ahead = [due for due in stale[1:] if due.entry.revision] if purging else []
-        for due in ahead:
+        changed = [due for due in stale[1:] if due.entry.revision] if purging else []
+        for due in changed:
             entry = due.entry
             yield due, work_on_day(self.services, entry.source, entry.archive_date, Steps(True))
-        archived = {due.entry.archive_date for due in ahead}
-        for due in days:
-            if (due.entry.source, due.entry.archive_date) not in self.failed:
-                yield due, self._day(due, archived=due.entry.archive_date in archived)
+        archived = {due.entry.archive_date for due in changed}
+        days = [d for d in days if (d.entry.source, d.entry.archive_date) not in self.failed]
 
-    def _day(self, due: Due, archived: bool) -> Iterator[Outcome]:
+        def work(due: Due) -> Outcomes:
+            return self._day(due, archived=due.entry.archive_date in archived)
+
+        with closing(Ahead(self.services, days, work)) as ahead:
+            for due in days:
+                with closing(ahead.outcomes(due)) as outcomes:
+                    yield due, outcomes
+
+    def _day(self, due: Due, archived: bool) -> Outcomes:
         services, request = self.services, self.request
         entry, source, day = due.entry, due.entry.source, due.entry.archive_date
         purge = request.purge and not self.together
