@@ -9,7 +9,7 @@ from dagster import Config, Nothing, OpDefinition, OpExecutionContext, Out, Outp
 from pydantic import Field
 
 from retention_assets.graph.event_writer import EventWriter
-from retention_assets.graph.internals import Event, keep_connection
+from retention_assets.graph.internals import Event, keep_connection, stores_in_bulk
 from retention_assets.graph.names import Names
 from retention_assets.graph.recorder import Recorder
 from retention_assets.graph.refresh import PLANNED, refresh
@@ -96,7 +96,7 @@ def _record(
     try:
         for outcome in outcomes:
             in_a_row = 0 if isinstance(outcome, Failed) else in_a_row + 1
-            if in_a_row > _OUTCOMES_OF_A_SHORT_RUN and step.instance.is_persistent:
+            if in_a_row > _OUTCOMES_OF_A_SHORT_RUN and stores_in_bulk(step.instance):
                 writer, recorder.finds_targets = writer or EventWriter(step), False
                 writer.send(recorder.record(outcome))
                 continue

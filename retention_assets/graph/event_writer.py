@@ -1,89 +1,110 @@
 """A second process that stores a long run's events, while the first goes on to the next day.
 
-Dagster takes about as long to store a small day's events as we take to archive and purge it, and
-most of that is Python's time, so a thread would gain little. Events go through a pipe, one to a
-line. The pipe keeps their order, and bounds how far the writer can fall behind. If the run is
-killed, the writer stores what it was sent, and ends.
+Storing a small day's events is mostly Python's time, so a thread would gain little. They go through
+a pipe, one to a line. The pipe keeps their order, and bounds how far the writer can fall behind. If
+the run is killed, the writer stores what it was sent, and ends.
 """
 
 import os
+import selectors
 import subprocess
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import date
-from functools import cache, partial
+from itertools import chain
 from typing import Any
 
-from dagster import (
-    AssetCheckEvaluation,
-    AssetMaterialization,
-    OpExecutionContext,
-    deserialize_value,
-    serialize_value,
-)
+from dagster import OpExecutionContext, deserialize_value, serialize_value
 
 from retention_assets.errors import Unavailable
 from retention_assets.graph import internals
-from retention_assets.graph.internals import Event
+
+_PIPE_BYTES = 2**19
+"""Some forty small days, which is what the writer needs to start."""
+_SECONDS_TO_GATHER = 0.2
+
+# The collector would walk all that Dagster imports, over and over, and once more at the exit.
+_PROGRAM = f"""
+import gc; gc.set_threshold(500_000)
+from {__name__} import store_received; store_received(); gc.freeze()"""
 
 
 class EventWriter:
-    """Checks are sent with no target: only the writer knows when the materialization is stored."""
+    """Checks are sent with no target: only the writer knows when the materialization is stored.
 
-    def __init__(self, step: OpExecutionContext) -> None:
+    A writer that keeps us waiting for `patience` seconds is killed.
+    """
+
+    def __init__(self, step: OpExecutionContext, patience: float = 120) -> None:
+        self._patience = patience
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-c", _PROGRAM],
+            bufsize=0,
             stdin=subprocess.PIPE,
-            pipesize=2**18,  # some twenty small days, which is what the writer needs to start
+            pipesize=_PIPE_BYTES,
             stderr=subprocess.DEVNULL,  # Dagster's errors can quote its URL, with the password
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # Ctrl-C is for the run, which then waits for the writer
         )
+        assert self._process.stdin
+        self._pipe = self._process.stdin
+        os.set_blocking(self._pipe.fileno(), False)
         self.send([internals.address_of(step)])
 
     def send(self, events: Iterable[Any]) -> None:
-        assert self._process.stdin
-        lines = "".join(f"{serialize_value(event)}\n" for event in events)
+        unsent = "".join(f"{serialize_value(event)}\n" for event in events).encode()
         try:
-            self._process.stdin.write(lines.encode())
-            self._process.stdin.flush()
+            while unsent := unsent[self._pipe.write(unsent) or 0 :]:
+                with selectors.DefaultSelector() as selector:
+                    selector.register(self._pipe, selectors.EVENT_WRITE)
+                    if not selector.select(self._patience):
+                        raise self._stuck()
         except BrokenPipeError:
             raise _not_stored() from None
 
     def finish(self) -> None:
         """Returns once all that was sent is stored."""
-        if self.end():
-            raise _not_stored()
+        self._pipe.close()
+        try:
+            if self._process.wait(self._patience):
+                raise _not_stored()
+        except subprocess.TimeoutExpired:
+            raise self._stuck() from None
 
-    def end(self) -> int:
-        """Gives the exit status."""
-        assert self._process.stdin
-        with suppress(BrokenPipeError):
-            self._process.stdin.close()
-        return self._process.wait()
+    def end(self) -> None:
+        """The same, for a run that has failed already. The first error matters more."""
+        with suppress(Unavailable):
+            self.finish()
+
+    def _stuck(self) -> Unavailable:
+        self._process.kill()
+        self._process.wait()
+        return _not_stored(f" within {self._patience:g} s")
 
 
-def _not_stored() -> Unavailable:
+def _not_stored(when: str = "") -> Unavailable:
     return Unavailable(
-        "Dagster's storage did not take this run's events. Check it with `dagster instance info`, "
-        "and run again. No work is lost, and that run shows the days that were done."
+        f"Dagster's storage did not take this run's events{when}. Check it with `dagster instance "
+        "info`, and run again. No work is lost, and that run shows the days that were done."
     )
 
 
-def _store(lines: Iterable[bytes]) -> None:
-    sent: Any = (deserialize_value(line.decode()) for line in lines if line.endswith(b"\n"))
-    with internals.reporting_to(next(sent)) as (instance, report):
-        target_of = cache(partial(internals.latest_materialization, instance))
-        event: Event
-        for event in sent:
-            if isinstance(event, AssetMaterialization):
-                target_of.cache_clear()
-            elif isinstance(event, AssetCheckEvaluation):
-                day = date.fromisoformat(str(event.partition))
-                event = internals.with_target(event, target_of(event.asset_key, day))
-            report(event)
+def _received() -> Iterator[list[Any]]:
+    """Several days' events at a time. A line that a kill has cut short is left out."""
+    rest = b""
+    while read := os.read(sys.stdin.fileno(), _PIPE_BYTES):
+        began = time.monotonic()
+        *lines, rest = (rest + read).split(b"\n")
+        if lines:
+            yield [deserialize_value(line.decode()) for line in lines]
+        time.sleep(max(0, began + _SECONDS_TO_GATHER - time.monotonic()))
 
 
-if __name__ == "__main__":
-    _store(sys.stdin.buffer)
+def store_received() -> None:
+    """The writer's own work."""
+    received = _received()
+    address, *first = next(received)
+    with internals.storing_for(address) as store:
+        for events in chain([first], received):
+            store(events)

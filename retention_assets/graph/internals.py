@@ -4,13 +4,14 @@ pyproject.toml keeps Dagster's range narrow for these. Check each when you widen
 """
 
 import logging
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from dagster import (
     AssetCheckEvaluation,
@@ -24,6 +25,7 @@ from dagster import (
     DagsterEventType,
     DagsterInstance,
     DagsterRun,
+    EventLogEntry,
     OpExecutionContext,
     PreviewWarning,
 )
@@ -34,7 +36,10 @@ from dagster._core.event_api import PartitionKeyFilter
 from dagster._core.events import AssetObservationData, StepMaterializationData
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
 from dagster._core.storage.event_log import SqlEventLogStorage
+from dagster._core.storage.event_log.schema import SqlEventLogStorageTable
 from dagster._record import copy
+from dagster_postgres import PostgresEventLogStorage
+from sqlalchemy.exc import IntegrityError
 
 Event = AssetMaterialization | AssetObservation | AssetCheckEvaluation
 Target = AssetCheckEvaluationTargetMaterializationData
@@ -59,10 +64,6 @@ def latest_materialization(instance: DagsterInstance, asset: AssetKey, day: date
         (Target(storage_id=r.storage_id, run_id=r.run_id, timestamp=r.timestamp) for r in found),
         None,
     )
-
-
-def with_target(evaluation: AssetCheckEvaluation, target: Target | None) -> AssetCheckEvaluation:
-    return copy(evaluation, target_materialization_data=target)
 
 
 def check_results(
@@ -157,8 +158,14 @@ def keep_connection(instance: DagsterInstance) -> None:
         storage.has_table = cache(storage.has_table)  # type: ignore[method-assign]
 
 
+def stores_in_bulk(instance: DagsterInstance) -> bool:
+    """Whether `storing_for` works on it."""
+    storage = instance.event_log_storage
+    return instance.is_persistent and isinstance(storage, PostgresEventLogStorage)
+
+
 def address_of(step: OpExecutionContext) -> dict[str, Any]:
-    """What `reporting_to` needs. The instance must be persistent."""
+    """What `storing_for` needs."""
     context = step.get_step_execution_context()
     return {
         "instance": step.instance.get_ref(),
@@ -174,12 +181,53 @@ def address_of(step: OpExecutionContext) -> dict[str, Any]:
 
 
 @contextmanager
-def reporting_to(
-    address: dict[str, Any],
-) -> Iterator[tuple[DagsterInstance, Callable[[Event], None]]]:
-    """No public call lets another process store an event as one of a step's."""
+def storing_for(address: dict[str, Any]) -> Iterator[Callable[[Iterable[Event]], None]]:
+    """No public call lets another process store events as a step's."""
+    with DagsterInstance.from_ref(address["instance"]) as instance:
+        keep_connection(instance)
+        yield _Bulk(instance, address["run_id"], address["fields"]).store
 
-    def report(event: Event) -> None:
+
+class _Bulk:
+    """Takes the steps of Dagster's `store_event`, each for many events at once.
+
+    Its own `store_event_batch` takes no checks, and a check would cost four statements.
+    """
+
+    def __init__(self, instance: DagsterInstance, run_id: str, fields: dict[str, Any]) -> None:
+        self._instance, self._run_id, self._fields = instance, run_id, fields
+        self._storage = cast(PostgresEventLogStorage, instance.event_log_storage)
+        self._targets: dict[tuple[AssetKey | None, str | None], Target | None] = {}
+        self._unlogged: list[EventLogEntry] = []
+        self._unindexed: list[tuple[EventLogEntry, int]] = []
+
+    def store(self, events: Iterable[Event]) -> None:
+        """In order. Each check gets its day's latest materialization as its target."""
+        for event in events:
+            if isinstance(event, AssetMaterialization):
+                self._targets.pop((event.asset_key, event.partition), None)
+            elif isinstance(event, AssetCheckEvaluation):
+                event = copy(event, target_materialization_data=self._target(event))
+            self._unlogged.append(self._entry(event))
+        self._log()
+        try:
+            # This one inserts a result without first looking for the run's earlier one.
+            self._index(self._storage._store_runless_asset_check_evaluation)
+        except IntegrityError:  # the run has checked one of the days before
+            self._index(self._storage.store_asset_check_event)
+        self._unindexed.clear()
+        self._targets = dict(list(self._targets.items())[-1:])
+
+    def _target(self, check: AssetCheckEvaluation) -> Target | None:
+        which = check.asset_key, check.partition
+        if which not in self._targets:
+            self._log()
+        if which not in self._targets:
+            day = date.fromisoformat(str(check.partition))
+            self._targets[which] = latest_materialization(self._instance, check.asset_key, day)
+        return self._targets[which]
+
+    def _entry(self, event: Event) -> EventLogEntry:
         data: Any = event
         kind = DagsterEventType.ASSET_CHECK_EVALUATION
         if isinstance(event, AssetMaterialization):
@@ -187,13 +235,50 @@ def reporting_to(
         elif isinstance(event, AssetObservation):
             kind, data = DagsterEventType.ASSET_OBSERVATION, AssetObservationData(event)
         stored = DagsterEvent(
-            kind.value, event_specific_data=data, message=event.description, **address["fields"]
+            kind.value, event_specific_data=data, message=event.description, **self._fields
         )
-        instance.report_dagster_event(stored, address["run_id"], logging.DEBUG)
+        return EventLogEntry(  # type: ignore[no-untyped-call]
+            error_info=None,
+            level=logging.DEBUG,
+            user_message="",
+            run_id=self._run_id,
+            timestamp=time.time(),
+            step_key=stored.step_key,
+            job_name=stored.job_name,
+            dagster_event=stored,
+        )
 
-    with DagsterInstance.from_ref(address["instance"]) as instance:
-        keep_connection(instance)
-        yield instance, report
+    def _log(self) -> None:
+        """It commits at once. Sensors follow the log by id, and would miss one that came late."""
+        entries, self._unlogged = self._unlogged, []
+        if not entries:
+            return
+        table = SqlEventLogStorageTable
+        insert = table.insert().returning(table.c.id, sort_by_parameter_order=True)
+        with self._storage.index_connection() as connection:
+            ids = connection.scalars(insert, [*map(self._storage._event_to_row, entries)]).all()
+        for entry, number in zip(entries, ids, strict=True):
+            self._unindexed.append((entry, number))
+            if done := entry.asset_materialization:
+                target = Target(storage_id=number, run_id=entry.run_id, timestamp=entry.timestamp)
+                self._targets[done.asset_key, done.partition] = target
+
+    def _index(self, store_check: Callable[[EventLogEntry, int], None]) -> None:
+        """Our events have no tags, and an asset's row keeps only its last event of each kind."""
+        storage, last = self._storage, {}
+        with storage.index_transaction() as connection:
+            storage.index_connection = lambda: nullcontext(connection)  # type: ignore[method-assign]
+            try:
+                for entry, number in self._unindexed:
+                    event = entry.get_dagster_event()
+                    if event.asset_key:
+                        last[event.asset_key, event.event_type_value] = number, entry
+                    else:
+                        store_check(entry, number)
+                for number, entry in sorted(last.values()):
+                    storage.store_asset_event(entry, number)
+            finally:
+                del storage.index_connection
 
 
 def spare_cursor(instance: DagsterInstance, key: str) -> str | None:

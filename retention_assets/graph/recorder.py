@@ -115,14 +115,19 @@ class Recorder:
         self, source: str, day: date, pending: int, oldest: datetime | None
     ) -> AssetCheckEvaluation:
         facts: dict[str, Any] = {"pending": pending}
-        said, passed = "No row is pending.", True
+        said, passed = "No row is pending.", self.is_recent(oldest)
         if oldest:
             age = (self.services.clock() - oldest).total_seconds()
-            passed = age <= self.services.config.alerts.pending_age
             facts |= {"oldest": oldest.isoformat(), "oldest_age_hours": round(age / 3600, 1)}
             rows = count(pending, "row is", "rows are")
             said = f"{rows} pending, the oldest for {age / 3600:.1f} hours."
         return self._evaluation(source, day, PENDING_AGE, passed, said, facts, warning=True)
+
+    def is_recent(self, oldest_pending: datetime | None) -> bool:
+        """Whether `pending_age` passes."""
+        now = self.services.clock()
+        age = now - (oldest_pending or now)
+        return age.total_seconds() <= self.services.config.alerts.pending_age
 
     @property
     def _retrying(self) -> Retrying:

@@ -144,6 +144,5 @@ def _changed_pending_ages(recorder: Recorder, source: str, entries: list[Entry])
     key = AssetCheckKey(recorder.names.asset(source, "archive"), PENDING_AGE)
     shown = check_results(recorder.instance, key, days)
     for day, (rows, oldest) in count_pending(recorder.services, source, days).items():
-        evaluation = recorder.pending_age(source, day, rows, oldest)
-        if evaluation.passed != shown.get(day):
-            yield evaluation
+        if recorder.is_recent(oldest) != shown.get(day):
+            yield recorder.pending_age(source, day, rows, oldest)

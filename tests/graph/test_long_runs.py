@@ -7,11 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from dagster import DagsterInstance
+from dagster import (
+    AssetCheckEvaluation,
+    AssetKey,
+    AssetMaterialization,
+    AssetObservation,
+    DagsterInstance,
+    op,
+)
 
 from retention_assets.days import days_between
 from retention_assets.demo.ui import dagster_home
-from tests.graph.support import CHECKS, Graph
+from retention_assets.errors import Unavailable
+from retention_assets.graph.event_writer import EventWriter
+from retention_assets.graph.steps import job_of
+from tests.graph.support import CHECKS, QUIET, Graph
 from tests.support.site import DAY1, DAY2, DAY3, until
 
 DAYS = days_between(DAY1 - timedelta(11), DAY3)
@@ -69,3 +79,38 @@ def test_a_writer_that_dies_fails_the_run_and_the_next_shows_every_day(site, gra
     assert "did not take this run's events" in fault.message
     assert graph.catch_up().success
     assert (graph.days("log/archive"), graph.days("log/purge"), site.ids()) == (DAYS, DAYS, [])
+
+
+def test_a_writer_leaves_what_dagster_would_and_one_that_is_stuck_is_ended(graph):
+    asset = AssetKey(["log", "archive"])
+
+    def check(day, passed):
+        return AssetCheckEvaluation(asset, "stored_object", passed, partition=str(day))
+
+    @op
+    def record(context):
+        context.log_event(AssetMaterialization(asset, partition=str(DAY1)))
+        context.log_event(check(DAY1, True))
+        writer = EventWriter(context)
+        for day in (DAY2, DAY3):
+            writer.send([AssetMaterialization(asset, partition=str(day)), check(day, True)])
+        writer.send([check(DAY1, False), AssetObservation(asset, partition=str(DAY1))])
+        writer.finish()
+
+        too_much = [AssetObservation(asset, "." * 2**20)]
+        for wait in (EventWriter.finish, lambda stuck: stuck.send(too_much)):
+            writer = EventWriter(context, patience=0.1)
+            os.kill(writers()[0], signal.SIGSTOP)
+            with pytest.raises(Unavailable, match=r"did not take this run's events within 0\.1 s"):
+                wait(writer)
+            assert writers() == []
+            writer.end()
+
+    job_of(record).execute_in_process(QUIET, graph.instance)
+
+    shown = [graph.checks(day, names=["stored_object"]) for day in (DAY1, DAY2, DAY3)]
+    assert shown == [["FAILED"], ["SUCCEEDED"], ["SUCCEEDED"]]
+    (stored,) = graph.instance.get_asset_records([asset])
+    (newest,) = graph.instance.fetch_materializations(asset, 1).records
+    assert stored.asset_entry.last_materialization_record == newest
+    assert newest.partition_key == str(DAY3)
