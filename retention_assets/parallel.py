@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import chain, islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -14,9 +15,26 @@ CORES = min(4, os.cpu_count() or 1)
 
 
 def in_order(
-    work: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 2
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int,
+    ahead: int = 2,
+    *,
+    paced: bool = False,
 ) -> Generator[Result, None, None]:
-    """Like `map`, but at most `workers + ahead` items are taken before their results are."""
+    """Like `map`, but at most `workers + ahead` items are taken before their results are.
+
+    A lone item is not worth a thread. To find out, two are taken before the first is begun, unless
+    they are `paced`.
+    """
+    items = iter(items)
+    if not paced:
+        first = list(islice(items, 2))
+        if len(first) < 2:
+            yield from map(work, first)
+            return
+        items = chain(iter(first), items)
+        del first  # so that those two do not stay in memory
     started: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(workers, thread_name_prefix="retention")
     try:

@@ -3,7 +3,6 @@
 No state outlives a transaction, so a pooler in transaction mode can stand in between.
 """
 
-import threading
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache, partial
@@ -22,6 +21,7 @@ from retention_assets.errors import ConfigError, DatabaseError, GaveWay
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.failures import diagnose, translate
 from retention_assets.postgres.give_way import Watched, Watcher
+from retention_assets.postgres.heartbeat import Heartbeats
 from retention_assets.postgres.url import conninfo
 
 Mode = Literal["write", "read", "snapshot", "delete"]
@@ -135,6 +135,7 @@ class Database:
         self._url = url
         self._setting = setting
         self._idle: list[psycopg.Connection[Any]] = []
+        self._heartbeats = Heartbeats(limits.lease / 4)
         unwatched = partial(Database, url, limits, setting, give_way=False)
         self._watcher = Watcher(unwatched, limits.lock_timeout) if give_way else None
 
@@ -177,21 +178,11 @@ class Database:
     @contextmanager
     def held(self, mode: Mode, opening: Sequence[Composable] = ()) -> Iterator[Transaction]:
         """A long transaction. The server ends it once this process stays silent for a lease."""
-        with self.transaction(mode, opening) as transaction:
-            done = threading.Event()
-
-            def beat() -> None:
-                with suppress(psycopg.Error):  # the owner meets the same fault by itself
-                    while not done.wait(self.limits.lease / 4):
-                        transaction.connection.execute(_HEARTBEAT)
-
-            heart = threading.Thread(target=beat, daemon=True)
-            heart.start()
-            try:
-                yield transaction
-            finally:
-                done.set()
-                heart.join()
+        with (
+            self.transaction(mode, opening) as transaction,
+            self._heartbeats.beating(partial(transaction.connection.execute, _HEARTBEAT)),
+        ):
+            yield transaction
 
     def close(self) -> None:
         if self._watcher:

@@ -112,7 +112,8 @@ class Batches:
     def _try(self, batches: Iterable[_Batch], workers: int) -> list[tuple[_Batch, RetentionError]]:
         """Gives the batches that were stuck."""
         stuck, locked = [], 0
-        with closing(in_order(self._delete, self._paced(batches), workers, ahead=0)) as results:
+        results = in_order(self._delete, self._paced(batches), workers, ahead=0, paced=True)
+        with closing(results):
             for batch, error in results:
                 if error is None:
                     self._done.update(batch.records)
