@@ -15,7 +15,7 @@ from datetime import date
 from psycopg.pq.abc import PGresult
 from psycopg.sql import Composable
 
-from retention_assets.errors import DatabaseUnavailable, Refused
+from retention_assets.errors import DatabaseError, DatabaseUnavailable, Refused
 from retention_assets.ledger.days import Ledger
 from retention_assets.postgres.compose import compose
 from retention_assets.postgres.database import Transaction, milliseconds, settings
@@ -23,6 +23,7 @@ from retention_assets.postgres.database import Transaction, milliseconds, settin
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
+_DIVISION_BY_ZERO = "22012"
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,16 @@ class Lease:
 
     def write(self, *statements: Composable) -> list[PGresult]:
         """Commit these statements together, if the lease is still ours."""
-        with self.ledger.database.transaction() as transaction:
-            require_lease(transaction.value(compose("select {fence}", fence=self.fence)))
-            transaction.commit_with_next()
-            return transaction.raw(*statements)
+        # Without the lease this divides by zero, and PostgreSQL skips the rest of the message.
+        fenced = compose("select 1 / ({fence})::int", fence=self.fence)
+        try:
+            with self.ledger.database.transaction() as transaction:
+                transaction.commit_with_next()
+                return transaction.raw(fenced, *statements)[1:]
+        except DatabaseError as error:
+            if error.sqlstate == _DIVISION_BY_ZERO:  # audit_sql can do that too
+                require_lease(self.ledger.read("select {it} as ours", it=self.fence)[0].ours)
+            raise
 
 
 def require_lease(ours: bool) -> None:
