@@ -86,7 +86,8 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
         put_back = predecessor and restored(day.ledger, snapshot.transaction, day.date)
         key = RevisionKey.new(folder, day.date, entry.next_revision, snapshot.taken_at)
         writer = ObjectWriter(day, snapshot)
-        store.write(key.object, writer.members(_bounds_to_keep(day, entry, predecessor)))
+        members = writer.members(_bounds_to_keep(day, entry, predecessor))
+        store.write(key.object, members, unique=True)
 
     succession = Succession((), ())
     if predecessor and put_back:
@@ -99,7 +100,7 @@ def _write_revision(day: LeasedDay, entry: Entry) -> Revision:
     # A worker may freeze here, and write this manifest much later. Whoever has the day by then
     # must know, and purge only under a revision that sorts after it.
     day.journal.begin(day.lease, day.ledger.announced(key))
-    store.write(key.manifest, [content])
+    store.write(key.manifest, [content], unique=True)
     revision = Revision(key, manifest, sha256(content), len(content))
     before = predecessor.revision if predecessor else None
     export = Export(snapshot.next_xid, writer.fingerprint)

@@ -15,10 +15,11 @@ class Store(Protocol):
     url: str
     prefix: str
 
-    def write(self, key: str, chunks: Iterable[bytes]) -> None:
+    def write(self, key: str, chunks: Iterable[bytes], *, unique: bool = False) -> None:
         """Stream a new, durable object. It appears whole or not at all, and never replaces one.
 
-        An exception from `chunks` passes through unchanged, and leaves nothing behind.
+        An exception from `chunks` passes through unchanged, and leaves nothing behind. A key is
+        `unique` if the caller has just made it up at random, so that nothing else can have it.
         """
 
     def read(self, key: str) -> Generator[bytes, None, None]:

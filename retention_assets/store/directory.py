@@ -32,7 +32,7 @@ class DirectoryStore(Store):
         self.root = root
         self.url = root.as_uri()
 
-    def write(self, key: str, chunks: Iterable[bytes]) -> None:
+    def write(self, key: str, chunks: Iterable[bytes], *, unique: bool = False) -> None:
         path = self._path(key)
         draft = path.with_name(unfinished_name())
         with _translated("write", path):

@@ -58,8 +58,8 @@ class S3Store(Store):
     def upload(self, key: str) -> Upload:
         return Upload(self.client, self.bucket, key, self._options, self.part_size)
 
-    def write(self, key: str, chunks: Iterable[bytes]) -> None:
-        self.upload(key).send(chunks)
+    def write(self, key: str, chunks: Iterable[bytes], *, unique: bool = False) -> None:
+        self.upload(key).send(chunks, unique=unique)
 
     def read(self, key: str) -> Generator[bytes, None, None]:
         with translated("read", self._url(key)):

@@ -55,9 +55,9 @@ class Upload:
         self._part_size = part_size
         self._sent: dict[int, str] = {}
 
-    def send(self, chunks: Iterable[bytes], *, replace: bool = False) -> None:
+    def send(self, chunks: Iterable[bytes], *, replace: bool = False, unique: bool = False) -> None:
         """`replace` is for the Parquet copy. No `Store` method passes it."""
-        publish = self._publish_over if replace else self._publish
+        publish = self._publish_over if replace else partial(self._publish, unique)
         parts = equal_parts(chunks, self._part_size)
         part = next(parts)
         if len(part) < self._part_size:
@@ -131,11 +131,11 @@ class Upload:
         with translated("write", self._url):
             request()
 
-    def _publish(self, request: Callable[..., object]) -> None:
+    def _publish(self, unique: bool, request: Callable[..., object]) -> None:
         taken = StoreError(f"{self._url} exists already, and is never replaced.")
         with translated("write", self._url):
-            # Some stores ignore If-None-Match and give no sign of it, so always look first.
-            if self._exists():
+            # Some stores ignore If-None-Match and give no sign of it, so look first.
+            if not unique and self._exists():
                 raise taken
             try:
                 _unless_present(request)
