@@ -3,7 +3,6 @@
 import psycopg
 import pytest
 
-from retention_assets.run.day import Steps, work_on_day
 from retention_assets.run.outcomes import Failed
 from tests.engine.test_edits import edits
 from tests.journal.support import run_later
@@ -64,16 +63,13 @@ def test_a_final_row_whose_new_day_is_purged_first_is_an_edit(daily, origin, end
 def test_locked_partitions_hold_no_day_back_and_moves_into_the_others_are_found(daily, caplog):
     daily.sql(f"""
         create table ancient partition of log for values from (minvalue) to ('{at(DAY1, -48)}');
-        create table rest partition of log default""")
+        create table rest partition of log default; create table unrelated (id serial)""")
     daily.archive(last=DAY1)
     for n, hours in enumerate([-9000, -1, 24, 48, 72, 9000], 1):
         daily.sql("update log set at = %s where id = %s", at(DAY1, hours), n + 10)
-    with daily.services() as services, psycopg.connect(daily.url) as other:
-        services.inspect("log")
-        other.execute("lock table log_1, log_3")
-        outcomes = list(work_on_day(services, "log", DAY1, Steps(archive=True)))
-        assert edits(outcomes) == ["4 edited records"]
-        list(work_on_day(services, "log", DAY1, Steps(archive=True, purge=True)))
+    with psycopg.connect(daily.url) as other:
+        other.execute("lock table log_1, log_3, unrelated")
+        assert [edits(daily.run(last=DAY1)) for _ in range(2)] == [["4 edited records"], []]
     assert (daily.entry().state, daily.entry().vanished_count) == ("purged", 6)
     assert caplog.text.count("another session has locked a partition of log") == 1
 
@@ -98,11 +94,9 @@ def test_a_locked_partition_is_passed_over_however_the_table_is_cut(site, kind, 
         insert into log select n, {first} from generate_series(1, 3) n""")
     site.install(log={"table": "log", "time_column": "at"} | settings).archive(last=DAY1)
     site.sql(f"update log set at = {third} where id = 1")
-    with site.services() as services, psycopg.connect(site.url) as other:
-        services.inspect("log")
+    with psycopg.connect(site.url) as other:
         other.execute("lock table b")
-        outcomes = list(work_on_day(services, "log", DAY1, Steps(archive=True)))
-    assert edits(outcomes) == ["1 edited record"]
+        assert edits(site.archive(last=DAY1)) == ["1 edited record"]
 
 
 def test_a_purged_record_stays_though_the_rest_of_its_key_comes_back(daily):

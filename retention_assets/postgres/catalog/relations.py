@@ -24,7 +24,8 @@ select n.nspname || '.' || c.relname from pg_class c join pg_namespace n on n.oi
 where c.relkind in ('r', 'p') and lower(c.relname) = lower({name}) limit 1"""
 
 # pg_partition_tree would keep a lock on every partition, and pg_relation_size takes one for a
-# moment. So among many partitions, one that VACUUM or ANALYZE has measured is left alone.
+# moment. So among many partitions, one that VACUUM or ANALYZE has measured is left alone. So is
+# one that another session has locked.
 _RELATION = """
 with recursive tree (oid) as (
     select {oid}::oid
@@ -43,6 +44,8 @@ from pg_class c join pg_namespace n on n.oid = c.relnamespace, lateral (
            coalesce(array_agg(m.oid) filter (where m.relkind = 'r'), '{{}}') as leaves,
            bool_or(m.relkind = 'f') as has_foreign,
            sum(case when m.reltuples >= 0 and (select count(*) from tree) > 16
+                      or m.relispartition and m.oid in (
+                          select relation from pg_locks where mode = 'AccessExclusiveLock')
                     then m.relpages * current_setting('block_size')::int8
                     else pg_relation_size(m.oid) end)::int8 as bytes
     from pg_class m
@@ -65,16 +68,16 @@ _MANAGED = {
     ),
 }
 
+# pg_get_expr locks its table. In a WHERE, it could be tried on the defaults of every table.
 _COLUMNS = """
 select attname as name, atttypid as type_oid, format_type(atttypid, atttypmod) as type,
        attnum as number, attcollation as collation,
        (select not collisdeterministic from pg_collation where oid = attcollation)
            as nondeterministic,
        attname ilike 'id' and attrelid in (select partrelid from pg_partitioned_table)
-           or attidentity <> '' or exists (
-               select from pg_attrdef where (adrelid, adnum) = (attrelid, attnum)
-               and pg_get_expr(adbin, adrelid) ~ '(nextval|random_uuid|uuid\\w*v\\d\\w*)[(]'
-           ) as is_an_id,
+           or attidentity <> '' or (
+               select pg_get_expr(adbin, adrelid) ~ '(nextval|random_uuid|uuid\\w*v\\d\\w*)[(]'
+               from pg_attrdef where (adrelid, adnum) = (attrelid, attnum)) is true as is_an_id,
        attgenerated <> '' as generated, attnotnull and not exists (
            select from pg_constraint where conrelid = attrelid and conkey = array[attnum]
            and contype = 'n' and not convalidated) as not_null
