@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import chain
 
 from retention_assets.days import ONE_DAY, days_between, require_range
-from retention_assets.errors import ConfigError, RetentionError, StoreError, Unavailable
+from retention_assets.errors import ConfigError, LockedOut, RetentionError, StoreError, Unavailable
 from retention_assets.journal.refusals import NotOurArchive
 from retention_assets.retries import retrying
 from retention_assets.run.ahead import Ahead, Outcomes
@@ -105,8 +105,9 @@ def _plan(services: Services, source: str, days: list[date], *, watch: bool) -> 
 
 def due_days(services: Services, source: str, days: list[date], *, watch: bool = True) -> list[Due]:
     """It only reads."""
-    for strays in describe_strays(services, source):
-        log.warning("%s: %s", source, strays)
+    with suppress(LockedOut):  # a mere report must not hold back the days that are not locked
+        for strays in describe_strays(services, source):
+            log.warning("%s: %s", source, strays)
     return find_due(services, source, days, watch=watch)
 
 

@@ -1,20 +1,29 @@
 """Which days of a source need work, and which rows belong to no day."""
 
+import logging
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from itertools import accumulate
 
+from psycopg.errors import LockNotAvailable
+from psycopg.sql import Composable
+
 from retention_assets.ledger.days import Entry
+from retention_assets.postgres.database import settings
 from retention_assets.postgres.partitions import in_lots
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.postgres.records.survey import STRAY_LIMIT, DayCount, count_days, count_strays
+from retention_assets.postgres.source import Source
 from retention_assets.proof.finder import RowFinder
 from retention_assets.run.services import Services
 from retention_assets.run.waiting import planned_wait
 from retention_assets.words import count
 
+log = logging.getLogger(__name__)
+
 _WATCHED_RECORDS = 10_000_000
+_LOCKED = "%s %s: another session has locked its partition. The next run will look for changes."
 
 
 @dataclass(frozen=True)
@@ -39,17 +48,34 @@ def find_due(services: Services, source: str, days: list[date], *, watch: bool =
     entries = services.ledger(source).entry_of_each(days)
     purged = [entry.archive_date for entry in entries if entry.state == "purged"]
     watched = set(_watched(entries) if watch else ())
-    counts: dict[date, DayCount] = {}
-    for lot in in_lots(inspected, [*purged, *watched]):
-        with services.snapshot(source) as snapshot:
-            transaction = snapshot.transaction
-            counts |= count_days(transaction, inspected, {*lot} - watched, children=False)
-            counts |= count_days(transaction, inspected, {*lot} & watched)
-    due = _due(entries, counts)
+    due = _due(entries, _count(services, inspected, purged, watched))
     days = [each.entry.archive_date for each in due]
     busy = [d.entry.archive_date for d in due if d.stale or not planned_wait(services, d.entry)]
     services.finders[source] = RowFinder(services.ledger(source), likely=busy, possible=days)
     return due
+
+
+def _count(
+    services: Services, source: Source, purged: list[date], watched: set[date]
+) -> dict[date, DayCount]:
+    """A lot that meets a locked partition is halved, until only the locked days are left out."""
+    counts: dict[date, DayCount] = {}
+    lots, no_wait = in_lots(source, [*purged, *watched]), list[Composable]()
+    while lots:
+        lot = lots.pop()
+        with services.snapshot(source.name) as snapshot:
+            transaction = snapshot.transaction
+            transaction.prepend(*no_wait)
+            try:
+                counts |= count_days(transaction, source, {*lot} - watched, children=False)
+                counts |= count_days(transaction, source, {*lot} & watched)
+            except LockNotAvailable:
+                no_wait, half = settings(lock_timeout=1), len(lot) // 2
+                if half:
+                    lots += [lot[:half], lot[half:]]
+                else:
+                    log.warning(_LOCKED, source.name, lot[0])
+    return counts
 
 
 def describe_strays(services: Services, source: str) -> list[str]:

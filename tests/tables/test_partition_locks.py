@@ -8,7 +8,7 @@ import pytest
 
 from retention_assets.postgres.catalog.inspect import inspect_source
 from retention_assets.run.outcomes import Failed, Gated
-from tests.support.site import DAY1, at_step, only, until
+from tests.support.site import DAY1, DAY2, at_step, only, until
 from tests.tables.tables import child
 
 DAILY = """
@@ -44,6 +44,18 @@ def test_a_day_is_archived_and_purged_while_every_other_partition_is_locked(tabl
     assert not only(outcomes, Failed), only(outcomes, Failed)[0].error
     assert site.ids() == list(range(30, 90))
     assert site.value("select count(*) from part") == 60
+
+
+def test_a_purged_days_locked_partition_holds_back_no_other_day(tables, caplog):
+    tables.create(f"{DAILY} create table rest partition of log default")
+    site = tables.configure(children=PARTS).site
+    site.run(last=DAY2)
+    tables.create("insert into log values (900, $noon), (901, $noon + interval '24 h')")
+    with psycopg.connect(site.url) as other:
+        other.execute("lock table log_1, rest")
+        assert not only(site.run(), Failed)
+    assert site.ids() == [901]
+    assert f"log {DAY2}: another session has locked its partition" in caplog.text
 
 
 def test_among_many_partitions_stray_rows_are_looked_for_in_few(tables, caplog):
