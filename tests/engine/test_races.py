@@ -5,8 +5,10 @@ from contextlib import contextmanager
 
 import psycopg
 import pytest
+from psycopg.sql import SQL
 
 from retention_assets.admin.holds import add_hold
+from retention_assets.errors import DatabaseError, DatabaseUnavailable
 from retention_assets.run.outcomes import Archived, Failed, Gated, NotPurged, Purged
 from tests.support.site import DAY1, at, at_step, only, until
 from tests.support.tamper import flip_byte
@@ -164,6 +166,17 @@ def test_a_worker_that_lost_its_lease_deletes_nothing_more(log):
     (failed,) = only(after_first_block(log, log.end_leases), Failed)
     assert "lost its lease" in str(failed.error)
     assert log.ids() == list(range(11, 31))
+
+
+def test_a_write_to_the_ledger_needs_the_lease_and_no_other_error_is_taken_for_its_loss(log):
+    with log.services() as services:
+        with services.lease("log", DAY1) as day:
+            waiting = day.ledger.purge_requested(DAY1)
+            with pytest.raises(DatabaseError, match="DivisionByZero"):
+                day.lease.write(waiting, SQL("select 1 / 0"))
+        with pytest.raises(DatabaseUnavailable, match="lost its lease"):
+            day.lease.write(waiting)
+    assert not log.entry().waiting
 
 
 def test_the_boundary_has_moved_by_the_time_the_first_rows_are_gone(log):

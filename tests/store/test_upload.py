@@ -55,6 +55,14 @@ def test_a_rival_who_writes_at_the_last_moment_is_not_taken_for_us(s3, store, pr
     assert unfinished(store) == []
 
 
+def test_a_unique_key_takes_one_request_which_still_replaces_nothing(store, proxy):
+    store.write("p/a", [b"first"], unique=True)
+    assert [request.operation for request in proxy.requests] == ["PutObject"]
+    with pytest.raises(StoreError, match="never replaced"):
+        store.write("p/a", [b"second"], unique=True)
+    assert content(store, "p/a") == b"first"
+
+
 def test_an_upload_that_vanished_is_not_taken_for_finished(store, proxy):
     proxy.play(error(404, "NoSuchUpload"), on="CompleteMultipartUpload")
     with pytest.raises(StoreUnavailable, match="NoSuchUpload"):
