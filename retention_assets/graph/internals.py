@@ -197,7 +197,7 @@ class _Bulk:
     def __init__(self, instance: DagsterInstance, run_id: str, fields: dict[str, Any]) -> None:
         self._instance, self._run_id, self._fields = instance, run_id, fields
         self._storage = cast(PostgresEventLogStorage, instance.event_log_storage)
-        self._targets: dict[tuple[AssetKey | None, str | None], Target | None] = {}
+        self._targets: dict[tuple[AssetKey, str | None], Target | None] = {}
         self._unlogged: list[EventLogEntry] = []
         self._unindexed: list[tuple[EventLogEntry, int]] = []
 
@@ -216,7 +216,7 @@ class _Bulk:
         except IntegrityError:  # the run has checked one of the days before
             self._index(self._storage.store_asset_check_event)
         self._unindexed.clear()
-        self._targets = dict(list(self._targets.items())[-1:])
+        self._targets.clear()
 
     def _target(self, check: AssetCheckEvaluation) -> Target | None:
         which = check.asset_key, check.partition
@@ -272,10 +272,12 @@ class _Bulk:
                 for entry, number in self._unindexed:
                     event = entry.get_dagster_event()
                     if event.asset_key:
-                        last[event.asset_key, event.event_type_value] = number, entry
+                        asset = event.asset_key.to_string()
+                        last[asset, event.event_type_value] = asset, number, entry
                     else:
                         store_check(entry, number)
-                for number, entry in sorted(last.values()):
+                # By asset, so that two writers lock the rows in the same order.
+                for _, number, entry in sorted(last.values()):
                     storage.store_asset_event(entry, number)
             finally:
                 del storage.index_connection

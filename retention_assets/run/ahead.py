@@ -5,6 +5,7 @@ the next day as far as its first outcome, and the run takes it from there when i
 outcomes keep their order, and only the run's own thread begins a purge.
 """
 
+import math
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
@@ -12,6 +13,7 @@ from contextlib import closing, suppress
 from datetime import date
 from itertools import pairwise
 
+from retention_assets.archive.writer import BLOCK_BYTES
 from retention_assets.errors import RetentionError
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import settings
@@ -26,7 +28,7 @@ _ROWS_OF_A_SMALL_DAY = 5000
 _DAYS_COUNTED_AT_ONCE = 32
 _SECONDS_TO_STOP = 2
 
-_IS_SMALL = "not exists (select from {table} where {day} offset {rows})"
+_ROWS = "(select count(*) from (select from {table} where {day} limit {most}) rows)"
 
 
 class Ahead:
@@ -42,7 +44,7 @@ class Ahead:
         }
         if len(self._following) < _DAYS_OF_A_BACKLOG or services.config.limits.workers == 1:
             self._following = {}
-        self._small: dict[date, bool] = {}
+        self._rows: dict[date, float] = {}
         self._begun: _Begun | None = None
 
     def outcomes(self, due: Due) -> Outcomes:
@@ -50,7 +52,7 @@ class Ahead:
         with closing(self._begun.outcomes() if self._begun else self._work(due)) as outcomes:
             self._begun = None
             for outcome in outcomes:
-                if following and _wrote_one_block(outcome) and self._is_small(following):
+                if following and self._may_overlap(outcome, following):
                     self._begun = _Begun(self._work(following))
                 yield outcome
 
@@ -58,24 +60,27 @@ class Ahead:
         if self._begun:
             self._begun.give_up()
 
-    def _is_small(self, due: Due) -> bool:
+    def _may_overlap(self, outcome: Outcome, following: Due) -> bool:
+        """Whether this day has just been written as one block, and the next is likely to be."""
+        if not isinstance(outcome, Archived) or outcome.reused or len(outcome.manifest.blocks) > 1:
+            return False
+        width = outcome.manifest.uncompressed_bytes / max(outcome.manifest.record_count, 1)
+        rows, limits = self._rows_of(following), self._services.config.limits
+        return rows <= min(_ROWS_OF_A_SMALL_DAY, limits.batch_rows) and rows * width <= BLOCK_BYTES
+
+    def _rows_of(self, due: Due) -> float:
         day = due.entry.archive_date
-        if day not in self._small:
+        if day not in self._rows:
             later = (each.entry.archive_date for each in self._following.values())
             days = [each for each in later if each >= day][:_DAYS_COUNTED_AT_ONCE]
-            self._small = dict.fromkeys(days, False)
+            self._rows = dict.fromkeys(days, math.inf)
             with suppress(RetentionError):  # each day meets the same fault in its turn
-                self._small |= _small_days(self._services, due.entry.source, days)
-        return self._small[day]
+                self._rows |= _count_rows(self._services, due.entry.source, days)
+        return self._rows[day]
 
 
-def _wrote_one_block(outcome: Outcome) -> bool:
-    written = isinstance(outcome, Archived) and not outcome.reused and outcome.manifest
-    return bool(written and len(written.blocks) <= 1)
-
-
-def _small_days(services: Services, name: str, days: list[date]) -> dict[date, bool]:
-    """Nothing, if the days of this source must not overlap."""
+def _count_rows(services: Services, name: str, days: list[date]) -> dict[date, int]:
+    """Up to just over a small day's. Nothing, if the days of this source must not overlap."""
     inspection = services.inspect(name)
     source = inspection.source
     refers_to_itself = any(each.own and not each.followed for each in inspection.references)
@@ -85,11 +90,11 @@ def _small_days(services: Services, name: str, days: list[date]) -> dict[date, b
         or refers_to_itself  # ON DELETE SET NULL could edit the next day's rows
     ):
         return {}
-    rows = min(_ROWS_OF_A_SMALL_DAY, services.config.limits.batch_rows)
     within = (source.within_days([day], source.time.sql) for day in days)
-    tests = (compose(_IS_SMALL, table=source.root.sql, day=each, rows=rows) for each in within)
+    most = _ROWS_OF_A_SMALL_DAY + 1
+    counts = (compose(_ROWS, table=source.root.sql, day=each, most=most) for each in within)
     with services.database.transaction("read", settings(enable_seqscan="off")) as transaction:
-        found = transaction.value(compose("select array[{tests}]", tests=joined(tests)))
+        found = transaction.value(compose("select array[{counts}]", counts=joined(counts)))
     return dict(zip(days, found, strict=True))
 
 

@@ -57,12 +57,13 @@ def test_small_days_overlap_a_large_one_has_the_run_to_itself_and_purges_keep_th
     [
         "drop index log_at_idx",
         "alter table log add cause int8 references log; create index on log (cause)",
+        "update log set note = repeat('.', 1500000) where id <= 2; "
+        "insert into log (at) select at from log, generate_series(1, 4) where id = 3",
         {"workers": 1},
     ],
+    ids=["no time index", "a key to its own table", "wide rows", "one worker"],
 )
-def test_days_do_not_overlap_with_no_time_index_a_key_to_their_own_table_or_one_worker(
-    site, change
-):
+def test_some_days_do_not_overlap(site, change):
     install(site)
     site.sql(change) if isinstance(change, str) else site.configure(limits=change)
 
