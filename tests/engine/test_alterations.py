@@ -187,3 +187,11 @@ def test_a_table_that_is_rebuilt_with_a_column_before_its_last_has_no_edit(site)
                 alter table rebuilt rename to log;
                 alter table log add primary key (id), alter at set not null""")
     assert (edits(site.run()), site.ids()) == ([], [])
+
+
+def test_rows_that_a_new_where_leaves_out_are_not_reported_as_vanished(site):
+    site.install_log().archive(last=DAY1)
+    site.sql(EDIT)
+    site.configure(sources={"log": site.settings["sources"]["log"] | {"where": "id > 3"}})
+    assert found(site) == [({"id": 15}, ["note"])]
+    assert site.manifests()[-1]["earlier"][0]["vanished"] == "1-3"
