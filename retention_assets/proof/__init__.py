@@ -10,9 +10,9 @@ commits only if each step of this chain holds:
    rendered when the block was written. The result is a digest (`versions.py`). Where a block
    differs, or goes in parts (`records.py`), its rows are matched with the stored lines one by one.
 3. These rows, and no others, are removed. In `delete.py`, the versions that the DELETE returns must
-   have that digest, and the deletes of the whole transaction are counted. In `truncate.py`, the
-   digest is taken with writers locked out, and the rows on the partition's pages are counted. If
-   either differs, the transaction rolls back.
+   have that digest, and the deletes of the whole transaction are counted. If either differs,
+   it rolls back. `truncate.py` shows with the same digest that a partition holds just these rows,
+   and with writers locked out that it still does.
 
 Only the gate makes a `Verified`, though purge/ may leave out some of its blocks. Step 3 takes
 nothing that was not made from one, and only purge/ may import step 3. A `Verified` lasts as long
@@ -35,7 +35,8 @@ The facts about PostgreSQL that this relies on:
   A column that reads as the name of something else (regclass, aclitem) is always rendered.
 - Under REPEATABLE READ, deleting a row that has changed since the snapshot is an error, even
   through a cascade. All parts of one statement see the same rows.
-- Aggregates of one query level see its rows in the same order. That pairs lines with ctids.
+- Aggregates of one query level see its rows in the same order. That pairs each ctid with its
+  xmin and its line.
 - A query of ONLY one plain table meets one tableoid.
 - LOCK and SET take no snapshot. A lock that is taken before the snapshot keeps out ALTER TABLE,
   and TRUNCATE, which does not respect older snapshots. It does not keep out a change to a type or

@@ -30,7 +30,12 @@ from retention_assets.postgres.database import DATABASE_ID, Database, Transactio
 from retention_assets.postgres.failures import READ_URL, SNAPSHOT_NOT_HERE
 from retention_assets.postgres.inspection import Inspection
 from retention_assets.postgres.partitions import lock_partitions
-from retention_assets.postgres.records.snapshot import Snapshot, export_snapshot, take_snapshot
+from retention_assets.postgres.records.snapshot import (
+    OLDEST_RUNNING,
+    Snapshot,
+    export_snapshot,
+    take_snapshot,
+)
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +45,6 @@ _SERVER = "select pg_is_in_recovery() as is_standby, {database} as database"
 _BESIDE_THE_HOLDER = """begin
     if pg_try_advisory_xact_lock_shared({key}) then raise sqlstate {state}; end if;
 end"""
-
-_OLDEST_RUNNING = SQL("select pg_snapshot_xmin(pg_current_snapshot())::text::int8")
 
 
 @contextmanager
@@ -131,7 +134,7 @@ class _Session:
             self.holder.prepend(compose("select pg_advisory_xact_lock({key})", key=key))
             # If just two ids lie between its xmin and xmax, they are this transaction's and the
             # marker's. Nothing else was running, so there is no list to lose.
-            if snapshot.next_xid - self.holder.value(_OLDEST_RUNNING) <= 2:
+            if snapshot.next_xid - self.holder.value(OLDEST_RUNNING) <= 2:
                 transaction.prepend(SQL("rollback and chain"))
                 transaction.flush()
                 return snapshot

@@ -1,7 +1,7 @@
 """With `truncate_partitions`: which partitions a day's purge can empty, and why not the others.
 
 A partition of several days goes with the last of them. Its earlier days go by DELETE when they are
-due. Nothing here is proof: `proof.truncate` checks it all again, under the partitions' locks.
+due. Nothing here is proof: `proof.truncate` checks it all again.
 """
 
 import time
@@ -15,10 +15,11 @@ from retention_assets.errors import DatabaseError, LockedOut, Unavailable
 from retention_assets.postgres.catalog.leaves import Leaf, read_leaves
 from retention_assets.postgres.compose import all_of, compose, joined
 from retention_assets.postgres.database import Database, Transaction, settings
+from retention_assets.postgres.records.rows import links, with_queries
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.proof.blocks import BlockProof
 from retention_assets.proof.gate import Verified
-from retention_assets.proof.truncate import NotTruncated, ctids_of, truncate
+from retention_assets.proof.truncate import NotTruncated, Truncation
 from retention_assets.purge.batches import Batches
 from retention_assets.purge.pace import Pace
 from retention_assets.purge.plan import Referred
@@ -39,7 +40,12 @@ _AT_CTIDS = """
 (tableoid = {oid} and ctid = any({ctids}::tid[]) and {time} between {first} and {last}
  and not {final})"""
 
+_BY_PARTITION = "select rel::int8, array_agg(place::text) from ({rows}) rows group by rel"
+
 _HAS_LATER_DAYS = "it also has later days, and is truncated with the last of them"
+
+_Ctids = dict[int, list[str]]
+"""By the oid of their table or partition."""
 
 
 class Partitions:
@@ -60,7 +66,7 @@ class Partitions:
             if isinstance(error, Unavailable):
                 raise
             self.not_truncated[self._source.root.label] = f"a partition cannot be read ({error})"
-            leaves, staying = [], SQL("false")
+            leaves, staying = [], {}
         emptied = {leaf.oid for leaf in leaves}
         inside: list[BlockProof] = []
         outside: list[BlockProof] = []
@@ -82,27 +88,32 @@ class Partitions:
         self._referred.update((referred or {}).get(self._day.date, {}))
         return referred is not None
 
-    def _truncate(self, blocks: list[BlockProof], leaves: list[Leaf], staying: Composable) -> bool:
+    def _truncate(self, blocks: list[BlockProof], leaves: list[Leaf], staying: _Ctids) -> bool:
         verified = replace(self._verified, blocks=tuple(blocks))
+        try:
+            self.freed_bytes += self._when_free(Truncation(verified, self._purger, leaves, staying))
+        except NotTruncated as refusal:
+            reason = str(refusal)
+        except LockedOut:
+            reason = "another session kept it locked"
+        else:
+            return True
+        for leaf in leaves:
+            self.not_truncated.setdefault(leaf.name, reason)
+        return False
+
+    def _when_free(self, truncation: Truncation) -> int:
         deadline = time.monotonic() + self._day.config.limits.lock_timeout
         while True:
             began = time.monotonic()
             try:
-                self.freed_bytes += truncate(verified, self._purger, leaves, staying)
-            except NotTruncated as refusal:
-                reason = str(refusal)
+                return truncation.carry_out()
             except LockedOut:
-                reason = "another session kept it locked"
-                if time.monotonic() < deadline:
-                    time.sleep(2 * (time.monotonic() - began))  # for those that queued behind us
-                    continue
-            else:
-                return True
-            for leaf in leaves:
-                self.not_truncated.setdefault(leaf.name, reason)
-            return False
+                if time.monotonic() >= deadline:
+                    raise
+            time.sleep(2 * (time.monotonic() - began))  # for those that queued behind us
 
-    def _choose(self) -> tuple[list[Leaf], Composable]:
+    def _choose(self) -> tuple[list[Leaf], _Ctids]:
         """The leaves that have only this day's proven rows and pending ones, and the latter."""
         proven: Counter[int] = Counter()
         for proof in self._verified.blocks:
@@ -115,16 +126,16 @@ class Partitions:
             touched = read_leaves(transaction, self._source, proven)
             leaves = self._without(touched, lambda leaf: self._obstacle(transaction, leaf))
             if not leaves:
-                return [], SQL("false")
+                return [], {}
             # A child's pending rows are found through their parents, truncated or not.
             root = self._source.root
             has_child = any(leaf.table is not root for leaf in leaves)
             roots = [leaf for leaf in (touched if has_child else leaves) if leaf.table is root]
-            rows, staying = self._pending(transaction, roots)
-            ctids = ctids_of(transaction, self._source, staying)
+            rows, records = self._pending(transaction, roots)
+            staying = self._rows_of(transaction, records)
 
             def other_rows(leaf: Leaf) -> str | None:
-                pending = len(ctids.get(leaf.oid, ()))
+                pending = len(staying.get(leaf.oid, ()))
                 if pending > MAX_STAYING_ROWS:
                     return f"it has over {MAX_STAYING_ROWS:,} pending rows to put back"
                 expected = proven[leaf.oid] + pending
@@ -176,6 +187,13 @@ class Partitions:
                     )
                 )
         return rows, compose("({any})", any=joined(conditions, " or "))
+
+    def _rows_of(self, transaction: Transaction, records: Composable) -> _Ctids:
+        chain = links(self._source, records)
+        rows = (compose("select rel, place from {it}", it=link.name) for link in chain)
+        select = compose(_BY_PARTITION, rows=joined(rows, " union all "))
+        queries = with_queries([(link.name, link.select()) for link in chain])
+        return dict(transaction.rows(joined([queries, select], "\n")))
 
     def _later(self, leaf: Leaf) -> Composable:
         return self._compared(leaf, ">=", self._source.time.at(self._day.end))

@@ -2,17 +2,17 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pandas as pd
 import psycopg
 import pytest
-from psycopg.sql import SQL
 
 from retention_assets import read_archive
 from retention_assets.archive.revision import archive_day
 from retention_assets.postgres.catalog.leaves import read_leaves
 from retention_assets.proof.gate import gate
-from retention_assets.proof.truncate import NotTruncated, truncate
+from retention_assets.proof.truncate import NotTruncated, Truncation
 from retention_assets.run.outcomes import Failed, Gated, NotPurged, Purged
 from tests.partitions.conftest import (
     COLUMNS,
@@ -24,6 +24,7 @@ from tests.partitions.conftest import (
     truncated,
 )
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, at_step, only, until
+from tests.support.tcp import Relay
 
 
 def run(site, **request):
@@ -276,24 +277,49 @@ def test_a_lock_that_cannot_be_had_makes_nobody_wait(daily):
     assert daily.ids("log_0") == [5]
 
 
-def test_a_slow_check_gives_way_to_a_waiting_writer_and_never_holds_up_todays_inserts(site):
-    create_log(site)
-    add_partitions(site, "log")
-    add_rows(site, days=1, each_day=480)
-    site.sql("""create function slow_under_the_lock() returns bool language sql as $$
-                select pg_sleep(0.02 * count(*)) is not null from pg_locks
-                where mode = 'ShareRowExclusiveLock' and relation = 'public.log_0'::regclass $$""")
-    install(site, final_when="state = 'done' and slow_under_the_lock()")
+def test_a_slow_count_gives_way_to_a_waiting_writer_and_never_holds_up_todays_inserts(daily):
     locked = """select count(*) from pg_locks
                 where mode = 'ShareRowExclusiveLock' and relation = 'log_0'::regclass"""
-    with ThreadPoolExecutor() as pool:
-        purging = pool.submit(site.run, last=DAY1)
-        until(lambda: site.value(locked))
-        site.sql("set lock_timeout = '1ms'; insert into log values (999, now())")
-        site.sql("set lock_timeout = '3s'; update log set note = 'x' where id = 999")
+    port, before = daily.db.info.port, files(daily)
+    with Relay(port) as relay, ThreadPoolExecutor() as pool:
+        daily.configure(database={"purge_url": daily.url.replace(f":{port}/", f":{relay.port}/")})
+        with psycopg.connect(daily.url) as writer:
+            writer.execute("lock table log_0 in row exclusive mode")
+            purging = pool.submit(daily.configure(limits={"lock_timeout": "9s"}).run, last=DAY1)
+            until(daily.blocked_sessions)
+            relay.delay_ms = 40
+        until(lambda: daily.value(f"{locked} and granted"))
+        daily.sql("set lock_timeout = '1ms'; insert into log values (999, now())")
+        daily.sql("set lock_timeout = '3s'; update log set note = 'x' where id = 999")
+        relay.delay_ms = 0
         (purged,) = only(purging.result(), Purged)
     assert "waiting" in purged.not_truncated["log_0"]
-    assert (site.ids(), purged.freed_bytes > 0) == ([5, 999], True)
+    assert (daily.ids("log_0"), daily.ids()[-1], truncated(daily, before)) == ([5], 999, ["log_0"])
+
+
+def test_a_slow_proof_keeps_no_writer_waiting(daily):
+    daily.sql("""create function never_under_the_lock() returns bool language sql as $$
+                 select 1 / (1 - count(*)) = 1 from pg_locks
+                 where mode = 'ShareRowExclusiveLock' and relation = 'public.log_0'::regclass $$""")
+    install(daily, final_when="state = 'done' and never_under_the_lock()")
+    assert run(daily, last=DAY1) == (["log_0"], {})
+
+
+@contextmanager
+def after_the_gate(site):
+    """Gives a function that proves DAY1's leaves, with the rows of `log` that are pending then."""
+    with site.services() as services, services.lease("log", DAY1) as day:
+        archive_day(day, day.entry())
+        verified = gate(day)
+        oids = {oid for proof in verified.blocks for oid in proof.versions.final_by_partition}
+        with services.database.transaction("read") as transaction:
+            leaves = read_leaves(transaction, day.source, oids)
+
+        def prove(staying="log where state = 'pending'"):
+            ctids = site.sql(f"select tableoid, array_agg(ctid::text) from {staying} group by 1")
+            return Truncation(verified, services.database, leaves, dict(ctids))
+
+        yield prove
 
 
 def test_a_child_that_gains_a_pending_parent_cannot_stand_in_for_a_new_row(daily):
@@ -303,16 +329,46 @@ def test_a_child_that_gains_a_pending_parent_cannot_stand_in_for_a_new_row(daily
     install(daily, children={"items": {"table": "item", "join": {"log_id": "id"}}})
     twin = """delete from item where id = 5; update log set id = 7 where id = 5;
               insert into item select 999, 999, min(at) from log"""
-    with daily.services() as services, services.lease("log", DAY1) as day:
-        archive_day(day, day.entry())
-        verified = gate(day)
+    staying = """(select tableoid, ctid from log where state = 'pending'
+                  union all select tableoid, ctid from item where log_id = 7) rows"""
+    with after_the_gate(daily) as prove:
         daily.sql(twin)
-        oids = {oid for proof in verified.blocks for oid in proof.versions.final_by_partition}
-        with services.database.transaction("read") as transaction:
-            leaves = read_leaves(transaction, day.source, oids)
         with pytest.raises(NotTruncated):
-            truncate(verified, services.database, leaves, SQL("state = 'pending'"))
+            prove(staying).carry_out()
     assert 999 in daily.ids("item")
+
+
+@pytest.mark.parametrize("when", ["before the proof", "running during it", "after it"])
+def test_a_new_row_cannot_stand_in_for_a_proven_one(daily, when):
+    swap = "savepoint s; delete from log where id = 7; insert into log select 999, min(at) from log"
+    with after_the_gate(daily) as prove, psycopg.connect(daily.url) as application:
+        if when != "after it":
+            application.execute(swap)
+        if when == "before the proof":
+            application.commit()
+        daily.sql("select pg_current_xact_id()")  # a later transaction ends first
+        with pytest.raises(NotTruncated, match="rows changed"):
+            truncation = prove()
+            if when == "after it":
+                application.execute(swap)
+            application.commit()
+            truncation.carry_out()
+    assert 999 in daily.ids("log_0")
+
+
+def test_a_row_that_vanishes_after_the_proof_is_not_counted_as_purged(daily):
+    with after_the_gate(daily) as prove:
+        truncation = prove()
+        daily.sql("delete from log where id = 7")
+        with pytest.raises(NotTruncated, match="rows changed"):
+            truncation.carry_out()
+
+
+def test_a_transaction_older_than_the_rows_does_not_stop_the_truncate(daily):
+    with psycopg.connect(daily.url) as older:
+        older.execute("select pg_current_xact_id()")
+        daily.sql("update log set note = 'newer'")
+        assert run(daily, last=DAY1) == (["log_0"], {})
 
 
 def test_a_rule_that_cannot_be_asked_of_a_leaf_leads_to_delete(daily):

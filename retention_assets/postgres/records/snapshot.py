@@ -35,10 +35,13 @@ BLOCK_SETTINGS = settings(
     max_parallel_workers_per_gather=0,
 )
 
+OLDEST_RUNNING = SQL("select pg_snapshot_xmin(pg_current_snapshot())::text::int8")
+"""Every transaction with a lower id has ended. A standby knows this too."""
+
 _OPEN = """
 select pg_export_snapshot() as name, clock_timestamp() as taken_at, {signature} as signature,
        pg_snapshot_xmax(pg_current_snapshot())::text::int8 as next_xid,
-       pg_snapshot_xmin(pg_current_snapshot())::text::int8 as oldest_xid"""
+       ({oldest}) as oldest_xid"""
 
 _FEW_PARTITIONS = 16
 _HEAP_BYTES = 30_000_000
@@ -81,7 +84,7 @@ class Snapshot:
     next_xid: int
     """The 64-bit id that the next transaction was to get."""
     oldest_xid: int
-    """Its xmin: every transaction with a lower id had ended. A standby knows this too."""
+    """Its `OLDEST_RUNNING`."""
     checks: Sequence[Composable] = ()
     """Each reader runs these first."""
 
@@ -112,7 +115,8 @@ def export_snapshot(
     source = inspection.source
     # The lock comes first: TRUNCATE and table rewrites do not respect an older snapshot.
     transaction.prepend(*reading(source), source.lock("access share"))
-    (state,) = transaction.rows(compose(_OPEN, signature=signature_of(source)))
+    query = compose(_OPEN, signature=signature_of(source), oldest=OLDEST_RUNNING)
+    (state,) = transaction.rows(query)
     inspection.require_current(state.signature)
     return Snapshot(
         database, source, transaction, state.name, state.taken_at, state.next_xid, state.oldest_xid
