@@ -19,6 +19,7 @@ from retention_assets.postgres.inspection import Inspection, signature_of
 from retention_assets.postgres.records.rows import links, number, with_queries
 from retention_assets.postgres.records.snapshot import BLOCK_SETTINGS, reading
 from retention_assets.postgres.source import Source
+from retention_assets.postgres.wal import compression
 from retention_assets.proof.blocks import (
     ARCHIVE_AGAIN,
     BlockProof,
@@ -124,6 +125,7 @@ def _delete(
     opening = [
         *reading(source),
         *BLOCK_SETTINGS,
+        *compression(purger),
         holds.freezing(ledger),
         source.lock("row exclusive"),
         SQL("set constraints all immediate"),  # so that no trigger runs after we have counted

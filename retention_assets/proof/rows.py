@@ -42,9 +42,10 @@ _LINES = """
 # than one line. If any had none, no line is returned.
 _RENDER = """
 select {versions}, {fingerprint} as fingerprint, sum(octet_length(line)) as size,
-       case when {fits} then coalesce(string_agg(line, '') filter (where final and {room}), '')
+       case when {fits} then coalesce(string_agg(line, null) filter (where final and {room}), '')
        end as final,
-       case when {fits} then string_agg(line, '') filter (where not final and {room}) end as pending
+       case when {fits} then string_agg(line, null) filter (where not final and {room})
+       end as pending
 from {lines}"""
 
 _FITS = """(count(*) <= 1 or count(*) <= {rows} and sum(octet_length(line)) <= {size})

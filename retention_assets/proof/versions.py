@@ -15,21 +15,22 @@ from psycopg.pq.abc import PGresult
 from psycopg.sql import SQL, Composable
 
 from retention_assets.format.manifest import sha256
-from retention_assets.postgres.compose import compose
 from retention_assets.postgres.records.ctid_lists import CTID, as_text
 from retention_assets.postgres.records.rows import named, unhex
 from retention_assets.postgres.source import Table
 
 # A partition has its own columns in the catalog, which can be altered while it is detached.
-_AGGREGATES = """
-string_agg({version}, '') filter (where final) as final_versions,
-string_agg({version}, '') filter (where not final) as pending_versions,
+_LAYOUTS = """
 (select json_object_agg(leaf, concat_ws(' ', pg_relation_filenode(leaf),
             (select array_agg(xmin order by attnum) from pg_attribute
              where attrelid = leaf and attnum > 0)))
- from unnest({oids}) leaf where leaf is not null) as layouts,
-{one_oid} as one_oid"""
-_VERSION = "tidsend(place) || xidsend(writer)"
+ from unnest({oids}) leaf where leaf is not null) as layouts"""
+_LIST = """
+string_agg({value}, null) filter (where final) as final_{field},
+string_agg({value}, null) filter (where not final) as pending_{field}"""
+_VALUES = {"oid": "oidsend(rel)", "ctid": "tidsend(place)", "xmin": "xidsend(writer)"}
+# It is quicker to send a plain table's tableoid once.
+_ONE_OID = "oidsend(min(rel)) as final_oid, oidsend(min(rel)) as pending_oid"
 
 _FIELDS = np.dtype([("oid", ">u4"), ("ctid", CTID), ("xmin", ">u4")])
 _WHOLE = np.dtype("S14")
@@ -58,11 +59,11 @@ class Versions:
 
 def aggregates(table: Table) -> Composable:
     """Over a table's rows, with the columns that `links` gives them. `digest` reads the result."""
-    if table.partitioned:
-        version, one_oid, oids = f"oidsend(rel) || {_VERSION}", "null", "array_agg(distinct rel)"
-    else:  # it is quicker to send the tableoid once
-        version, one_oid, oids = _VERSION, "min(rel)", "array[min(rel)]"
-    return compose(_AGGREGATES, version=SQL(version), one_oid=SQL(one_oid), oids=SQL(oids))
+    lists = {f: _LIST.format(field=f, value=value) for f, value in _VALUES.items()}
+    if not table.partitioned:
+        lists["oid"] = _ONE_OID
+    oids = "array_agg(distinct rel)" if table.partitioned else "array[min(rel)]"
+    return SQL(",".join([*lists.values(), _LAYOUTS.format(oids=oids)]))
 
 
 def digest(definition: str, result: PGresult, without: bytes = b"") -> Versions:
@@ -71,11 +72,11 @@ def digest(definition: str, result: PGresult, without: bytes = b"") -> Versions:
     `definition` is everything besides the row versions that decides what the lines say. Final rows
     that are among the `packed` ctids of `without` are left out, whichever table they are in.
     """
-    final = _listed(result, "final_versions")
+    final = _listed(result, "final")
     if without:
         unwanted = np.frombuffer(without, _OID_AND_CTID)
         final = [f[~np.isin(f.view(_WHOLE).astype(_OID_AND_CTID), unwanted)] for f in final]
-    pending = _listed(result, "pending_versions")
+    pending = _listed(result, "pending")
     layouts = [json.loads(each or b"{}") for each in named(result, "layouts")]
     return Versions(
         _digest(definition, final, layouts),
@@ -88,7 +89,7 @@ def digest(definition: str, result: PGresult, without: bytes = b"") -> Versions:
 
 def final_ctids(result: PGresult) -> list[Ctid]:
     """Of the first table's final rows, in the order in which the aggregates met them."""
-    rows = _listed(result, "final_versions")[0]
+    rows = _listed(result, "final")[0]
     return list(zip(rows["oid"].tolist(), as_text(rows["ctid"]), strict=True))
 
 
@@ -97,15 +98,13 @@ def packed(ctids: Iterable[Ctid]) -> bytes:
     return b"".join(struct.pack(">IIH", *each) for each in fields)
 
 
-def _listed(result: PGresult, column: str) -> list[NDArray[np.void]]:
+def _listed(result: PGresult, state: str) -> list[NDArray[np.void]]:
     tables = []
-    for bytea, one_oid in zip(named(result, column), named(result, "one_oid"), strict=True):
-        if one_oid is None:
-            tables.append(unhex(bytea, _FIELDS))
-            continue
-        sent = unhex(bytea, np.dtype(_FIELDS.descr[1:]))
-        rows = np.empty(len(sent), _FIELDS)
-        rows["oid"], rows[["ctid", "xmin"]] = int(one_oid), sent
+    columns = (named(result, f"{state}_{field}") for field in _VALUES)
+    for lists in zip(*columns, strict=True):
+        oids, ctids, xmins = map(unhex, lists, (_FIELDS[field] for field in _VALUES))
+        rows = np.empty(len(ctids), _FIELDS)
+        rows["oid"], rows["ctid"], rows["xmin"] = oids, ctids, xmins
         tables.append(rows)
     return tables
 

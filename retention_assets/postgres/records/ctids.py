@@ -25,7 +25,7 @@ _LISTS_PER_TRIP = 4
 _PAGES_PER_SCAN = 4096
 
 _CTIDS = """
-select bucket, string_agg(tidsend(place), ''), {fingerprint}
+select bucket, string_agg(tidsend(place), null), {fingerprint}
 from (select *, {part} as part from ({rows}) r where place is not null) r group by bucket, part"""
 
 _PART = "row_number() over (order by place) / {most}"
