@@ -20,6 +20,7 @@ from retention_assets.postgres.catalog.relations import MAX_NAME_BYTES, schema_e
 from retention_assets.postgres.compose import compose, joined
 from retention_assets.postgres.database import Database, Transaction
 from retention_assets.postgres.source import Source, names_in
+from retention_assets.postgres.wal import may_compress
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,8 @@ grant select, insert, update on {ledger}.tb_log_archive_source, {ledger}.tb_log_
 _PURGER = """
 grant select on {ledger}.tb_log_archive_hold to {role};
 grant select, insert, update on {ledger}.tb_log_archive_checkpoint to {role}"""
+
+_COMPRESS = "grant set on parameter wal_compression to {role}"
 
 # These identify a row version. A grant on some columns does not cover them unless it names them.
 _SYSTEM_COLUMNS = ("tableoid", "ctid", "xmin")
@@ -89,7 +92,7 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
     reads: set[Need] = set()
     deletes: set[Need] = set()
     searched: set[str] = set()
-    truncates: list[Composable] = []
+    for_purger: list[Composable] = []
     sources = []
     references: list[Reference] = []
     for name in config.sources:
@@ -100,13 +103,15 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
             reads |= _table_needs(source, "select") | _rule_needs(transaction, source)
             searched |= {each for each in source.search_path if schema_exists(transaction, each)}
             if source.config.truncate_partitions:
-                truncates += _truncate_grants(transaction, source, Identifier(roles.purger))
+                for_purger += _truncate_grants(transaction, source, Identifier(roles.purger))
         deletes |= _table_needs(source, "delete")
         sources.append(source)
     readable = _readable_columns(sources)
     with database.transaction("read") as transaction:
         here = Identifier(transaction.value(SQL("select current_database()")))
         installing = installation.pending_migrations(transaction, schema)
+        if may_compress(transaction, "set with grant option"):
+            for_purger.append(compose(_COMPRESS, role=Identifier(roles.purger)))
 
     def part(role: str, purpose: str, on_ledger: str, needs: set[Need]) -> Iterator[Composable]:
         to = Identifier(role)
@@ -137,7 +142,7 @@ def grants_script(database: Database, config: Config, roles: Roles) -> str:
         *part(roles.archiver, archiver, _ARCHIVER, reads | audit),
         *_reference_grants(references, Identifier(roles.archiver)),
         *part(roles.purger, "The purger, for database.purge_url.", _PURGER, reads | deletes),
-        *truncates,
+        *for_purger,
         SQL("\ncommit;"),
     ]
     return joined(statements, ";\n").as_string()
