@@ -25,7 +25,9 @@ class Cost:
     """Bytes of the application's tables, with their indexes."""
     steps: tuple["Cost", ...] = ()
     latencies: tuple[float, ...] = ()
-    """In milliseconds, of the application's transactions meanwhile."""
+    """In milliseconds, of the application's transactions meanwhile, from when each was due."""
+    longest_wait: float = 0
+    """The most that one of them took, once it had begun."""
 
     def __lt__(self, other):
         return self.seconds < other.seconds

@@ -113,7 +113,7 @@ def writers(rig):
         p99, longest = quantiles(cost.latencies, n=100)[98], max(cost.latencies)
         return (
             f"{name}: p99 {p99:.1f} ms, longest {longest:.0f} ms, of {len(cost.latencies):,} "
-            f"transactions in {cost.seconds:.1f} s"
+            f"transactions in {cost.seconds:.1f} s; longest wait {cost.longest_wait:.0f} ms"
         )
 
     def during(name, dataset, way):

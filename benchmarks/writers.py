@@ -34,6 +34,11 @@ def while_writing(way):
             log = Path(folder, f"pgbench_log.{pgbench.pid}").read_text().splitlines()
         copy.require(f"""select count(*) >= {len(log)} from tb_integration_log
                          where provider = '{WRITER}' and result = 'success'""")
-        return replace(cost, latencies=tuple(int(line.split()[2]) / 1000 for line in log))
+        fields = [line.split() for line in log]
+        return replace(
+            cost,
+            latencies=tuple(int(each[2]) / 1000 for each in fields),
+            longest_wait=max(int(each[2]) - int(each[6]) for each in fields) / 1000,
+        )
 
     return trial

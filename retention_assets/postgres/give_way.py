@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+TAGGED = " ra:[0-9a-f]{16}$"
+"""Matches the application_name of a transaction of ours."""
+
 # Waits for advisory locks are ours. A wait for a virtualxid (CREATE INDEX CONCURRENTLY) holds up
 # nobody else. A waiter with a tag is a run, a restore or `hold add`, and is meant to wait.
 # pg_blocking_pids knows nothing of the replay, which alone takes exclusive locks on a standby.
@@ -34,7 +37,7 @@ select right(holder.application_name, 19) as tag
 from pg_locks waiting, pg_stat_get_activity(waiting.pid) waiter,
      unnest(pg_blocking_pids(waiting.pid)) blocker, pg_stat_get_activity(blocker) holder
 where not waiting.granted and waiting.locktype in ('relation', 'object', 'transactionid', 'tuple')
-  and waiter.application_name !~ ' ra:[0-9a-f]{{16}}$'
+  and waiter.application_name !~ {tagged}
   and right(holder.application_name, 19) = any({tags})
 union all
 select right(holder.application_name, 19)
@@ -151,7 +154,7 @@ class Watcher:
         with self._lock:
             tags = list(self._open)
         transaction.prepend(_READ_SESSIONS_AGAIN)
-        found = {row.tag for row in transaction.rows(compose(_BLOCKING, tags=tags))}
+        found = {row.tag for row in transaction.rows(compose(_BLOCKING, tags=tags, tagged=TAGGED))}
         found |= self._stalling_replay(transaction, tags)
         with self._lock:
             cutoff = time.monotonic() - self._grace

@@ -127,7 +127,9 @@ class Batches:
         return stuck
 
     def _paced(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
-        for batch in batches:
+        for number, batch in enumerate(batches):
+            if number:
+                self._pace.let_others_commit()
             if not self._pace.admit(batch.rows):
                 self._out_of_time = True
                 return

@@ -1,4 +1,4 @@
-"""Keeps a purge within its rate and time budget, and behind the standbys."""
+"""Keeps a purge within its rate and time budget, and lets standbys and other writers keep up."""
 
 import logging
 import time
@@ -6,11 +6,14 @@ import time
 from retention_assets.errors import Refused
 from retention_assets.postgres.database import Database
 from retention_assets.postgres.replicas import Replica, replicas
+from retention_assets.postgres.wal import others_wait_for_wal
 
 log = logging.getLogger(__name__)
 
 _LOOK_EVERY = 1.0
 _LONGEST_PAUSE = 15 * 60
+_LONGEST_YIELD = 1.0
+_YIELD_PER_SECOND_OF_WORK = 3
 
 
 class Pace:
@@ -23,6 +26,8 @@ class Pace:
         self._free_at = 0.0
         self._looked_at = -_LOOK_EVERY
         self._blind = False
+        self._resumed_at = time.monotonic()
+        self._yielded = False
 
     @property
     def spent(self) -> bool:
@@ -39,6 +44,17 @@ class Pace:
         if self._limits.rows_per_second:
             self._free_at = time.monotonic() + rows / self._limits.rows_per_second
         return True
+
+    def let_others_commit(self) -> None:
+        """Between two batches. The pause is bounded, since their wait may not be our doing."""
+        now = time.monotonic()
+        until = now + min(_LONGEST_YIELD, _YIELD_PER_SECOND_OF_WORK * (now - self._resumed_at))
+        while time.monotonic() < until and others_wait_for_wal(self._database):
+            if not self._yielded:
+                self._yielded = True
+                log.info("Slowing the purge while other sessions wait to write their WAL.")
+            time.sleep(min(0.05, until - now))
+        self._resumed_at = time.monotonic()
 
     def _sleep(self, seconds: float) -> None:
         time.sleep(max(0.0, min(seconds, (self._deadline or 0) - time.monotonic())))
