@@ -145,6 +145,10 @@ def test_the_whole_job_runs_with_the_least_privileges(
         assert all(finding.ok for finding in probe(services.store))
     succeeds("run")
     succeeds("verify")
+    if site.db.info.server_version >= 150000:
+        assert site.value(
+            "select has_parameter_privilege('retention_purger', 'wal_compression', 'set')"
+        )
 
     assert site.ids("tb_integration_log") == [*range(12, 25), 36]
     assert site.sql(f"select id from {ODD} order by id") == [(2,), (4,), (6,)]

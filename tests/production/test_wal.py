@@ -37,7 +37,7 @@ def test_it_slows_down_while_a_commit_waits_and_still_finishes(site, caplog):
         insert = "set synchronous_commit = on; insert into log (at) values (now())"
         pool.submit(application.execute, insert)
         try:
-            until(lambda: site.sql(f"select {stuck}"))
+            until(lambda: site.sql(f"select pid {stuck}"))
             site.run()
         finally:
             site.sql(f"select pg_cancel_backend(pid) {stuck}")
