@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import boto3
 from botocore import exceptions as boto
 from botocore.config import Config
+from botocore.loaders import create_loader
+from botocore.session import Session
 from urllib3.exceptions import HTTPError
 
 from retention_assets.config import StoreConfig
@@ -62,6 +65,8 @@ _PASSING = {
 }
 _BROKEN_LINK = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError, HTTPError)
 
+_loader = cache(create_loader)
+
 
 def make_client(config: StoreConfig, session: boto3.Session | None = None) -> "S3Client":
     endpoint = config.endpoint_url.reveal() if config.endpoint_url else None
@@ -86,13 +91,15 @@ def make_client(config: StoreConfig, session: boto3.Session | None = None) -> "S
         tcp_keepalive=True,
     )
     try:
-        return (session or boto3.Session()).client(
+        create = session.client if session else _new_session().create_client
+        client = create(
             "s3",
             endpoint_url=endpoint,
             region_name=config.region,
             verify=config.ca_bundle,
             config=settings,
         )
+        return cast("S3Client", client)
     except (boto.ProfileNotFound, boto.PartialCredentialsError, boto.InvalidRegionError) as error:
         raise ConfigError(f"{error}. Check store.region and the AWS_ variables.") from None
     except (boto.BotoCoreError, ValueError) as error:
@@ -100,6 +107,13 @@ def make_client(config: StoreConfig, session: boto3.Session | None = None) -> "S
             f"Cannot set up the S3 client ({type(error).__name__}). "
             "Check store.endpoint_url, the AWS_ variables and the files in ~/.aws."
         ) from None
+
+
+def _new_session() -> Session:
+    """It looks for credentials anew, but does not parse botocore's description of S3 again."""
+    session = Session()
+    session.register_component("data_loader", _loader(session.get_config_variable("data_path")))
+    return session
 
 
 def _is_endpoint(url: str) -> bool:

@@ -34,6 +34,7 @@ REGION = "us-east-1"
 # One pair for all the servers of a process, so that one environment opens any of them.
 ACCESS_KEY = "throwaway"
 SECRET_KEY = secrets.token_hex(16)
+_SESSION = boto3.Session(ACCESS_KEY, SECRET_KEY, region_name=REGION)
 
 QUICK = {"fsync": "off", "full_page_writes": "off", "autovacuum": "off", "shared_buffers": "32MB"}
 """Settings for a PostgreSQL that many tests share."""
@@ -70,9 +71,7 @@ class S3Server:
         return f"http://{LOOPBACK}:{self.port}"
 
     def client(self):
-        return boto3.Session(self.access_key, self.secret_key, region_name=REGION).client(
-            "s3", endpoint_url=self.endpoint_url, config=Config(proxies={})
-        )
+        return _SESSION.client("s3", endpoint_url=self.endpoint_url, config=Config(proxies={}))
 
     def stop(self):
         self.process.stop()
