@@ -1,6 +1,7 @@
-# The first Python 3.11 or newer on PATH. Choose another with `make PYTHON=...`.
-PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
-	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+# The first Python 3.11 or newer that can make a venv. Choose another with `make PYTHON=...`.
+# The system's comes first, because it is built with optimizations and pyenv's is not.
+PYTHON ?= $(shell for python in /usr/bin/python3 python3 python3.13 python3.12 python3.11; do \
+	$$python -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -10,7 +11,7 @@ export DAGSTER_DISABLE_TELEMETRY := true
 # Otherwise each process that a test or a benchmark starts would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-slow test-floors bench postgres test-programs
+.PHONY: demo ui lint test test-slow test-floors bench postgres test-programs
 .NOTPARALLEL:
 
 demo: postgres
@@ -19,11 +20,13 @@ demo: postgres
 ui: postgres
 	$(BIN)/retention demo --ui
 
-test: .venv/.installed-dev postgres
+lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test: lint postgres
 	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
 
 # The browser, Celery, dg, and the chaos test with a standby.
@@ -58,5 +61,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[dev,celery]'
+	$(INSTALL) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+		--editable '.[dev,celery]'
 	@touch $@ .venv/.installed
