@@ -93,11 +93,11 @@ def test_run_storage_that_is_not_there_gets_a_short_message(site, shipped_home):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
-def test_a_purge_ended_half_way_resumes_without_a_new_revision(site, postgres, ending):
+def test_a_purge_ended_half_way_resumes_without_a_new_revision(site, pool, ending):
     first = DAY1 - timedelta(11)  # enough for a second process to store the events
     site.configure(start_date=first, limits={"rows_per_second": 10}).install_log(rows=300)
     site.sql("update log set state = 'pending' where id = 150")
-    with dagster_home(postgres) as home, DagsterInstance.from_config(str(home)) as instance:
+    with dagster_home(pool) as home, DagsterInstance.from_config(str(home)) as instance:
         with subprocess.Popen(
             site.command("run"),
             env=os.environ | {"DAGSTER_HOME": str(home)},

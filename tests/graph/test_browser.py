@@ -34,13 +34,13 @@ def launch(page, days, button):
 
 @pytest.mark.slow
 def test_a_partition_and_a_backfill_are_launched_and_a_failed_check_shows_on_its_day(
-    site, postgres, page
+    site, pool, page
 ):
     site.configure(schedule={"enabled": False}).install_log(days=[DAY1, DAY2, DAY3, TODAY])
     site.run(last=DAY1)
     flip_byte(site.files(DAY1, kind="jsonl.gz")[0])
 
-    with dagster_ui(postgres, site.file) as ui, DagsterInstance.from_config(str(ui.home)) as home:
+    with dagster_ui(pool, site.file) as ui, DagsterInstance.from_config(str(ui.home)) as home:
         graph = Graph(site, home)
 
         def statuses(count):

@@ -24,7 +24,7 @@ broker_transport_options = {{"visibility_timeout": 1}}
 
 
 @pytest.mark.slow
-def test_a_worker_killed_in_the_middle_of_a_purge_leaves_the_result_whole(site, postgres, tmp_path):
+def test_a_worker_killed_in_the_middle_of_a_purge_leaves_the_result_whole(site, pool, tmp_path):
     site.configure(limits={"rows_per_second": 100}).install_log(rows=300)
     site.sql("update log set state = 'pending' where id = 150")
     port = free_port()
@@ -33,7 +33,7 @@ def test_a_worker_killed_in_the_middle_of_a_purge_leaves_the_result_whole(site, 
     (tmp_path / "dagster_celery_config.py").write_text(WORKER_SETTINGS.format(url=url))
 
     with ExitStack() as running:
-        home = running.enter_context(dagster_home(postgres))
+        home = running.enter_context(dagster_home(pool))
         instance = running.enter_context(DagsterInstance.from_config(str(home)))
         running.enter_context(Process(redis, tmp_path / "redis.log", lambda: listening(port)))
         environment = os.environ | {

@@ -28,9 +28,9 @@ DAYS = days_between(DAY1 - timedelta(11), DAY3)
 
 
 @pytest.fixture
-def graph(site, postgres):
+def graph(site, pool):
     site.configure(start_date=DAYS[0]).install_log(rows=2, days=DAYS)
-    with dagster_home(postgres) as home, DagsterInstance.from_config(str(home)) as instance:
+    with dagster_home(pool) as home, DagsterInstance.from_config(str(home)) as instance:
         yield Graph(site, instance)
 
 

@@ -7,6 +7,7 @@ import signal
 import tempfile
 import uuid
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import psycopg
@@ -29,6 +30,8 @@ def pytest_configure():
     for name in list(os.environ):
         if name.startswith(("AWS_", "PG")) or name in ("DAGSTER_HOME", "RETENTION_CONFIG"):
             del os.environ[name]
+    # Otherwise each process that a test starts would compile all that it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.update(
         AWS_EC2_METADATA_DISABLED="true",
         AWS_CONFIG_FILE=os.devnull,
@@ -75,6 +78,19 @@ def replication():
 
 
 @pytest.fixture
+def pool(postgres):
+    """`postgres`, for Dagster's run storage, which connects anew for each statement.
+
+    Each client still has a session to itself. Without PgBouncer the test is only slower.
+    """
+    if not servers.program("pgbouncer"):
+        yield postgres
+        return
+    with servers.pgbouncer(postgres, pool_mode="session", default_pool_size=50) as pooled:
+        yield pooled
+
+
+@pytest.fixture
 def database_url(postgres):
     with new_database(postgres) as url:
         yield url
@@ -83,11 +99,15 @@ def database_url(postgres):
 @contextmanager
 def new_database(postgres):
     name = f"test_{uuid.uuid4().hex[:12]}"
-    with psycopg.connect(postgres.url, autocommit=True) as admin:
-        admin.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+    admin = _admin(postgres)
+    admin.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
     yield postgres.url_for(name)
-    with psycopg.connect(postgres.url, autocommit=True) as admin:
-        admin.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(sql.Identifier(name)))
+    admin.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(sql.Identifier(name)))
+
+
+@cache
+def _admin(postgres):
+    return psycopg.connect(postgres.url, autocommit=True)
 
 
 @pytest.fixture

@@ -11,14 +11,14 @@ from tests.support.site import DAY1
 from tests.support.tamper import flip_byte
 
 
-def test_the_daemon_delivers_a_failed_check_once_to_each_channel(site, postgres, hook):
+def test_the_daemon_delivers_a_failed_check_once_to_each_channel(site, pool, hook):
     site.install_log().archive()
     flip_byte(site.files(kind="jsonl.gz")[0])
     hook.refusals.append(503)
     with smtp_server() as inbox:
         alerts = {"webhook_url": hook.url, "email": inbox.settings(), "interval": "1s"}
         site.configure(alerts=alerts, schedule={"enabled": False})
-        with dagster_ui(postgres, site.file) as ui:
+        with dagster_ui(pool, site.file) as ui:
             purge = site.cli("purge", env=os.environ | {"DAGSTER_HOME": str(ui.home)})
             assert purge.returncode == 1, purge.stderr
             deadline = time.monotonic() + 120
@@ -47,7 +47,7 @@ def test_the_daemon_delivers_a_failed_check_once_to_each_channel(site, postgres,
     assert len(site.ids()) == 30
 
 
-def test_a_typo_in_the_file_and_an_edited_row_reach_the_webhook(site, postgres, hook):
+def test_a_typo_in_the_file_and_an_edited_row_reach_the_webhook(site, pool, hook):
     def launch_and_wait():
         before, deadline = len(hook.taken), time.monotonic() + 120
         client.submit_job_execution("retention_catch_up")
@@ -58,7 +58,7 @@ def test_a_typo_in_the_file_and_an_edited_row_reach_the_webhook(site, postgres, 
     site.configure(alerts=alerts, schedule={"enabled": False}, purge={"keep_days": 5})
     site.install_log(rows=1)
     sound = site.file.read_text()
-    with dagster_ui(postgres, site.file) as ui:
+    with dagster_ui(pool, site.file) as ui:
         client = DagsterGraphQLClient(LOOPBACK, int(ui.url.rpartition(":")[2]))
         site.file.write_text(f"# a comment\ntimezon: UTC\n{sound}")
         launch_and_wait()
