@@ -40,8 +40,7 @@ OLDEST_RUNNING = SQL("select pg_snapshot_xmin(pg_current_snapshot())::text::int8
 
 _OPEN = """
 select pg_export_snapshot() as name, clock_timestamp() as taken_at, {signature} as signature,
-       pg_snapshot_xmax(pg_current_snapshot())::text::int8 as next_xid,
-       ({oldest}) as oldest_xid"""
+       pg_snapshot_xmax(pg_current_snapshot())::text::int8 as next_xid"""
 
 _FEW_PARTITIONS = 16
 _HEAP_BYTES = 30_000_000
@@ -83,8 +82,6 @@ class Snapshot:
     taken_at: datetime
     next_xid: int
     """The 64-bit id that the next transaction was to get."""
-    oldest_xid: int
-    """Its `OLDEST_RUNNING`."""
     checks: Sequence[Composable] = ()
     """Each reader runs these first."""
 
@@ -115,9 +112,6 @@ def export_snapshot(
     source = inspection.source
     # The lock comes first: TRUNCATE and table rewrites do not respect an older snapshot.
     transaction.prepend(*reading(source), source.lock("access share"))
-    query = compose(_OPEN, signature=signature_of(source), oldest=OLDEST_RUNNING)
-    (state,) = transaction.rows(query)
+    (state,) = transaction.rows(compose(_OPEN, signature=signature_of(source)))
     inspection.require_current(state.signature)
-    return Snapshot(
-        database, source, transaction, state.name, state.taken_at, state.next_xid, state.oldest_xid
-    )
+    return Snapshot(database, source, transaction, state.name, state.taken_at, state.next_xid)
