@@ -65,12 +65,15 @@ class ObjectWriter:
 
     def members(self, cut_like: Sequence[Block] = ()) -> Iterator[bytes]:
         """With the bounds of `cut_like`, blocks whose rows are unchanged keep their SHA-256."""
+        whole, spans = self._day.whole(self._snapshot), []
         # Two pools, so that no connection stands idle while its block is compressed.
         with (
-            closing(self._render_day(cut_like)) as rendered,
+            closing(self._render_day(whole, cut_like)) as rendered,
             closing(in_order(_pack, rendered, CORES, ahead=0)) as packed,
         ):
-            for rendering, block, member in packed:
+            for each, block, member in packed:
+                rendering = each.rendering
+                spans.append(each.span)
                 self.blocks.append(self._with_pending_keys(block, rendering.pending))
                 self.stored.update(member)
                 self.content.update(rendering.final)
@@ -79,6 +82,7 @@ class ObjectWriter:
                 self.fingerprint += rendering.fingerprint
                 self._day.report("archive", self.records)
                 yield member
+        self._day.finder.remember(whole, spans)
 
     def _with_pending_keys(self, block: Block, pending: bytes) -> Block:
         if block.pending_counts[0] > self._room_for_keys:
@@ -87,9 +91,10 @@ class ObjectWriter:
         keys = keys_of(pending, self._day.source.definition)
         return block.model_copy(update={"pending_keys": keys})
 
-    def _render_day(self, cut_like: Sequence[Block]) -> Generator[_Rendered, None, None]:
+    def _render_day(
+        self, whole: Span, cut_like: Sequence[Block]
+    ) -> Generator[_Rendered, None, None]:
         day, snapshot = self._day, self._snapshot
-        whole = day.whole(snapshot)
         if len(cut_like) > 1:
             rows = max(block.records for block in cut_like)
             yield from self._render_all(locate(snapshot, whole, map(day.span, cut_like)), rows)
@@ -179,7 +184,7 @@ class ObjectWriter:
             ) from None
 
 
-def _pack(rendered: _Rendered) -> tuple[Rendering, Block, bytes]:
+def _pack(rendered: _Rendered) -> tuple[_Rendered, Block, bytes]:
     """The member is inflated again here, so a copy with its SHA-256 is known to hold the lines."""
     span, rendering, versions = rendered.span, rendered.rendering, rendered.rendering.versions
     lines = rendering.final + rendering.pending
@@ -203,4 +208,4 @@ def _pack(rendered: _Rendered) -> tuple[Rendering, Block, bytes]:
             "A block that was compressed and inflated again has other bytes, so nothing was "
             "stored. Check this machine's memory, and reinstall the isal package."
         )
-    return rendering, block, member
+    return rendered, block, member

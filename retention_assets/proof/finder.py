@@ -9,9 +9,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 
+from psycopg.errors import LockNotAvailable
+
 from retention_assets.ledger.days import Ledger
 from retention_assets.postgres.partitions import in_lots
-from retention_assets.postgres.records.ctids import NotedDay, note_days
+from retention_assets.postgres.records.ctid_lists import Ctids
+from retention_assets.postgres.records.ctids import NotedDay, locate, note_days
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.spans import Span
 
@@ -39,6 +42,8 @@ class RowFinder:
         self._ledger, self._likely, self._possible = ledger, set(likely), set(possible)
         self._noted: dict[date, _Noted] = {}
         self._checked: tuple[Snapshot, date] | None = None
+        self._last_cut: tuple[Ctids | None, list[Span]] = None, []
+        self._met_a_lock = False
 
     def whole_day(self, snapshot: Snapshot, day: date) -> Span:
         """The span of the whole day. It has ctids unless an index finds the day's rows."""
@@ -48,6 +53,19 @@ class RowFinder:
             self._scan(snapshot, day)
         self._checked = snapshot, day
         return Span(day, ctids=self._noted[day].found.ctids)
+
+    def locate(self, snapshot: Snapshot, day: date, tiling: Iterable[Span]) -> list[Span]:
+        """Spans that make up the day, with their ctids if they need any."""
+        whole, tiling = self.whole_day(snapshot, day), list(tiling)
+        cut_from, spans = self._last_cut
+        bounds = [[(span.start, span.end) for span in each] for each in (spans, tiling)]
+        if whole.ctids and whole.ctids is cut_from and bounds[0] == bounds[1]:
+            return spans
+        return list(locate(snapshot, whole, tiling))
+
+    def remember(self, whole: Span, spans: list[Span]) -> None:
+        """The writer has located these, and the gate is about to ask for the same."""
+        self._last_cut = whole.ctids, spans
 
     def expects(self, day: date) -> bool:
         return day in self._possible
@@ -68,6 +86,11 @@ class RowFinder:
         lot = next(lot for lot in in_lots(snapshot.source, others | {day}) if day in lot)
         # An earlier day that is noted already is most likely done.
         days = [each for each in lot if each >= day or each not in self._noted]
-        found = note_days(snapshot, days)
+        days = [day] if self._met_a_lock else days
+        try:
+            found = note_days(snapshot, days)
+        except LockNotAvailable:
+            self._met_a_lock = True  # it may be another day's partition, so the retry leaves those
+            raise
         for row in snapshot.transaction.rows(self._ledger.sql(_IN_THE_LEDGER, days=days)):
             self._noted[row.day] = _Noted(found[row.day], row.manifest_key, row.restores)

@@ -17,7 +17,6 @@ from retention_assets.format.schema import Definition
 from retention_assets.ledger.days import Entry
 from retention_assets.ledger.purges import purged_lines
 from retention_assets.parallel import CORES, in_order
-from retention_assets.postgres.records.ctids import locate
 from retention_assets.postgres.records.snapshot import Snapshot
 from retention_assets.postgres.records.survey import oldest_pending
 from retention_assets.proof.blocks import (
@@ -259,7 +258,7 @@ def _prove_blocks(
         replace(day.span(each.block), records=len(unpurged.within(each.final)) + len(each.pending))
         for each in stored.extents
     )
-    spans = locate(snapshot, day.whole(snapshot), tiling)
+    spans = day.finder.locate(snapshot, day.date, tiling)
     blocks = [
         StoredBlock(stored, extent, span, unpurged.within(extent.final))
         for extent, span in zip(stored.extents, spans, strict=True)
