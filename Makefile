@@ -37,9 +37,9 @@ test-slow: .venv/.installed-dev postgres
 FLOORS ?= .venv/floors
 test-floors: .venv/.installed-dev postgres
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
-	$(BIN)/uv pip install --quiet --python $(FLOORS) --resolution lowest-direct -r pyproject.toml \
+	$(BIN)/uv pip install --quiet --system-certs --python $(FLOORS) --resolution lowest-direct -r pyproject.toml \
 		--reinstall-package retention-assets .
-	$(BIN)/uv pip install --quiet --python $(FLOORS) --constraint constraints.txt pytest
+	$(BIN)/uv pip install --quiet --system-certs --python $(FLOORS) --constraint constraints.txt pytest
 	$(FLOORS)/bin/pytest tests/cli tests/production tests/restore/test_commands.py \
 		tests/query/test_query.py
 
@@ -62,6 +62,6 @@ $(BIN)/pip:
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt \
 		--editable '.[dev,celery]'
 	@touch $@ .venv/.installed

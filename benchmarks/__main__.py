@@ -37,7 +37,7 @@ if missing := [
     parser.error(f"the benchmarks need {', '.join(missing)}; install them first")
 
 failed = []
-fixtures.pytest_configure()  # an environment that leads only to the throwaway servers
+fixtures.isolate_environment()
 with (
     throwaway_postgres(**POSTGRES_SETTINGS) as postgres,
     servers.minio() as s3,

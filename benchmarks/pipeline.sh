@@ -3,7 +3,7 @@
 # EXPORT selects the day's lines. It runs at READ_URL, which may be a standby.
 # DELETES selects the statements that remove the rows, one for each batch.
 set -euo pipefail
-export PGOPTIONS="-c jit=off -c work_mem=256MB -c synchronize_seqscans=off"
+export PGOPTIONS="-c jit=off -c work_mem=256MB -c synchronize_seqscans=off -c wal_compression=lz4"
 sql() { psql "$DATABASE_URL" --no-psqlrc --quiet --set ON_ERROR_STOP=1 "$@"; }
 s3() { aws --endpoint-url "$ENDPOINT_URL" s3 cp --quiet "$@"; }
 # CSV with quote and delimiter bytes that JSON never holds, so that nothing is escaped.

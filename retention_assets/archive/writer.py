@@ -19,7 +19,6 @@ from retention_assets.postgres.records.ctids import locate
 from retention_assets.postgres.records.cutting import adjoin, cut_by_count, cut_by_size, thinned
 from retention_assets.postgres.records.snapshot import Snapshot, warm_heaps
 from retention_assets.postgres.records.spans import Bound, Span
-from retention_assets.proof.blocks import LARGE_BLOCK
 from retention_assets.proof.day import LeasedDay
 from retention_assets.proof.rows import Rendering
 
@@ -56,7 +55,7 @@ class ObjectWriter:
 
     def __init__(self, day: LeasedDay, snapshot: Snapshot) -> None:
         self._day, self._snapshot = day, snapshot
-        self._has_long_lines = self._has_large_blocks = False
+        self._has_long_lines, self._largest_block = False, 0
         self._room_for_keys = _MAX_PENDING_KEYS
         self.blocks: list[Block] = []
         self.stored = hashlib.sha256()
@@ -155,14 +154,12 @@ class ObjectWriter:
             return _Oversize(span, len(sizes), sum(size for _, size in sizes), counted=False)
         size, long_lines = BLOCK_BYTES * _BYTES_SLACK, self._has_long_lines
         with self._reading(span) as (transaction, condition):
-            if self._has_large_blocks:
-                warm_heaps(transaction)
+            warm_heaps(transaction, self._largest_block)
             rendering = self._day.rows.render(
                 transaction, condition, most, size, long_lines=long_lines
             )
         records = rendering.versions.records
-        if rendering.size > LARGE_BLOCK:
-            self._has_large_blocks = True
+        self._largest_block = max(self._largest_block, rendering.size)
         if rendering.oversize and not long_lines:
             self._has_long_lines = True
             return self._render(span, rows)

@@ -23,8 +23,6 @@ from retention_assets.proof.rows import Rendering
 from retention_assets.proof.versions import Ctid, Versions
 from retention_assets.words import count
 
-LARGE_BLOCK = 2**17
-"""For smaller blocks, `warm_heaps` costs more than it saves."""
 _ROOM_TO_GROW = 16 * 2**20
 ARCHIVE_AGAIN = "Run `retention run` to archive the day as it is now."
 
@@ -209,8 +207,8 @@ def _render_final_rows(
     day: LeasedDay, transaction: Transaction, block: StoredBlock, *, with_ctids: bool = False
 ) -> Rendering:
     stored = block.extent.block
-    if block.span.start and stored.final_bytes > LARGE_BLOCK:
-        warm_heaps(transaction)
+    if block.span.start:
+        warm_heaps(transaction, stored.final_bytes)
     return day.rows.render(
         transaction,
         all_of([block.span.condition(day.source), day.source.final]),

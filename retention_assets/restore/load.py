@@ -25,7 +25,6 @@ from retention_assets.store.archive import SourceArchive
 
 # Keys are looked up through their index, although the statistics still say "empty table".
 _SETTINGS = settings(row_security="off", work_mem="32MB", enable_seqscan="off")
-_LARGE_BLOCK = 2**20
 _REFERS_TO_NOTHING = "23503"
 _TOO_DEEP = "54001"
 _KEYS_KEPT = 10
@@ -201,8 +200,7 @@ class Loader:
         for part, lines in blocks:
             text = values.take_from(lines, part.revision.manifest) if deep else lines
             records = b"".join((b"[", memoryview(text.replace(b"\n", b","))[:-1], b"]"))
-            if len(records) > _LARGE_BLOCK:
-                warm_heaps(transaction)
+            warm_heaps(transaction, len(records))
             transaction.flush()
             if staged:
                 stage = compose("insert into {staged} values ($1, $2)", staged=STAGED)

@@ -24,9 +24,14 @@ def pytest_configure():
     # Files in memory need no flush. A container's /dev/shm is usually too small for them.
     if "TMPDIR" not in os.environ and MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 6e9:
         tempfile.tempdir = os.environ["TMPDIR"] = str(MEMORY)
+    isolate_environment()
     gc.set_threshold(100_000)  # or the collector keeps walking all that Dagster has imported
     # A shell's `&` ignores SIGINT, and a Dagster run would copy that to SIGTERM, for children too.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def isolate_environment():
+    """So that it leads only to throwaway servers."""
     for name in list(os.environ):
         if name.startswith(("AWS_", "PG")) or name in ("DAGSTER_HOME", "RETENTION_CONFIG"):
             del os.environ[name]

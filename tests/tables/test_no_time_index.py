@@ -2,6 +2,7 @@
 
 import re
 
+import psycopg
 import pytest
 from typer.testing import CliRunner
 
@@ -96,6 +97,19 @@ def test_rows_that_are_restored_after_the_scan_have_not_vanished(backlog):
     outcomes = backlog.run(last=DAY2, progress=at_step("archive", restore, after=1))
     assert {each.vanished for each in only(outcomes, Archived)} == {0}
     assert len(backlog.records(DAY1)) == 31
+
+
+def test_a_lock_on_another_days_partition_holds_no_day_back(site):
+    site.sql(f"""
+        create table log (id int, at timestamptz) partition by range (at);
+        create table early partition of log for values from (minvalue) to ('{at(DAY2, 0)}');
+        create table late partition of log default;
+        insert into log values (1, '{at(DAY1)}'), (2, '{at(DAY2)}')""")
+    site.configure(limits={"attempts": 2}).install(log={"table": "log", "time_column": "at"})
+    with psycopg.connect(site.url) as other:
+        other.execute("lock table late")
+        assert [each.day for each in only(site.run(last=DAY2), Failed)] == [DAY2]
+    assert site.ids() == [2]
 
 
 def test_doctor_estimates_the_backlog(backlog):

@@ -43,6 +43,7 @@ select pg_export_snapshot() as name, clock_timestamp() as taken_at, {signature} 
        pg_snapshot_xmax(pg_current_snapshot())::text::int8 as next_xid"""
 
 _FEW_PARTITIONS = 16
+_LARGE_BLOCK = 2**17
 _HEAP_BYTES = 30_000_000
 _warmed: WeakSet[Connection] = WeakSet()
 
@@ -58,13 +59,13 @@ def reading(source: Source) -> list[Composable]:
     return [*VALUE_SETTINGS, *fixed, use_search_path(source.search_path)]
 
 
-def warm_heaps(transaction: Transaction) -> None:
-    """Allocate and free one large buffer on each side of the connection.
+def warm_heaps(transaction: Transaction, block_bytes: int) -> None:
+    """Allocate and free one large buffer on each side of the connection, if blocks are large.
 
     glibc then keeps freed buffers of up to that size for reuse. Otherwise it maps and unmaps
     each block's buffers, and the page faults add nearly half to the cost of rendering.
     """
-    if transaction.connection not in _warmed:
+    if block_bytes > _LARGE_BLOCK and transaction.connection not in _warmed:
         _warmed.add(transaction.connection)
         filler = SQL(f"select octet_length(repeat(repeat('.', {_HEAP_BYTES // 1000}), 1000))")
         transaction.prepend(filler)
