@@ -97,16 +97,17 @@ def _record(
         for outcome in outcomes:
             in_a_row = 0 if isinstance(outcome, Failed) else in_a_row + 1
             if in_a_row > _OUTCOMES_OF_A_SHORT_RUN and stores_in_bulk(step.instance):
-                writer, recorder.finds_targets = writer or EventWriter(step), False
+                writer = writer or EventWriter(step)
+                recorder.log, recorder.finds_targets = writer.log, False
                 writer.send(recorder.record(outcome))
                 continue
             if writer:
                 writer.finish()
-            writer, recorder.finds_targets = None, True
+            writer, recorder.log, recorder.finds_targets = None, step.log, True
             yield from recorder.record(outcome)
         if writer:
             writer.finish()
     finally:
-        recorder.finds_targets = True
+        recorder.log, recorder.finds_targets = step.log, True
         if writer:
             writer.end()

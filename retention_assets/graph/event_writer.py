@@ -38,6 +38,9 @@ class EventWriter:
 
     def __init__(self, step: OpExecutionContext, patience: float = 120) -> None:
         self._patience = patience
+        self._unsent: list[Any] = []
+        self.log = internals.diverted_log(step, self._unsent.append)
+        """For what is logged while `send` takes its events. The lines go with them, in order."""
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM],
             bufsize=0,
@@ -53,7 +56,15 @@ class EventWriter:
         self.send([internals.address_of(step)])
 
     def send(self, events: Iterable[Any]) -> None:
-        unsent = "".join(f"{serialize_value(event)}\n" for event in events).encode()
+        try:
+            for event in events:
+                self._unsent.append(event)
+        finally:
+            lines = [f"{serialize_value(each)}\n" for each in self._unsent]
+            self._unsent.clear()
+            self._write("".join(lines).encode())
+
+    def _write(self, unsent: bytes) -> None:
         try:
             while unsent := unsent[self._pipe.write(unsent) or 0 :]:
                 with selectors.DefaultSelector() as selector:

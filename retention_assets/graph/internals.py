@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import date
 from functools import cache
+from types import SimpleNamespace
 from typing import Any, cast
 
 from dagster import (
@@ -34,6 +35,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.event_api import PartitionKeyFilter
 from dagster._core.events import AssetObservationData, StepMaterializationData
+from dagster._core.instance.types import _EventListenerLogHandler
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
 from dagster._core.storage.event_log import SqlEventLogStorage
 from dagster._core.storage.event_log.schema import SqlEventLogStorageTable
@@ -164,6 +166,17 @@ def stores_in_bulk(instance: DagsterInstance) -> bool:
     return instance.is_persistent and isinstance(storage, PostgresEventLogStorage)
 
 
+def diverted_log(step: OpExecutionContext, keep: Callable[[EventLogEntry], None]) -> logging.Logger:
+    """Like the step's log, but `keep` gets each line instead of Dagster's storage."""
+    sink: Any = SimpleNamespace(handle_new_event=lambda line, **_: keep(line))
+    log = step.log.with_tags()
+    log._dagster_handler._handlers = [
+        _EventListenerLogHandler(sink) if isinstance(handler, _EventListenerLogHandler) else handler
+        for handler in log._dagster_handler._handlers
+    ]
+    return log
+
+
 def address_of(step: OpExecutionContext) -> dict[str, Any]:
     """What `storing_for` needs."""
     context = step.get_step_execution_context()
@@ -181,7 +194,7 @@ def address_of(step: OpExecutionContext) -> dict[str, Any]:
 
 
 @contextmanager
-def storing_for(address: dict[str, Any]) -> Iterator[Callable[[Iterable[Event]], None]]:
+def storing_for(address: dict[str, Any]) -> Iterator[Callable[[Iterable[Any]], None]]:
     """No public call lets another process store events as a step's."""
     with DagsterInstance.from_ref(address["instance"]) as instance:
         keep_connection(instance)
@@ -201,14 +214,14 @@ class _Bulk:
         self._unlogged: list[EventLogEntry] = []
         self._unindexed: list[tuple[EventLogEntry, int]] = []
 
-    def store(self, events: Iterable[Event]) -> None:
+    def store(self, events: Iterable[Event | EventLogEntry]) -> None:
         """In order. Each check gets its day's latest materialization as its target."""
         for event in events:
             if isinstance(event, AssetMaterialization):
                 self._targets.pop((event.asset_key, event.partition), None)
             elif isinstance(event, AssetCheckEvaluation):
                 event = copy(event, target_materialization_data=self._target(event))
-            self._unlogged.append(self._entry(event))
+            self._unlogged.append(event if isinstance(event, EventLogEntry) else self._entry(event))
         self._log()
         try:
             # This one inserts a result without first looking for the run's earlier one.
@@ -258,7 +271,8 @@ class _Bulk:
         with self._storage.index_connection() as connection:
             ids = connection.scalars(insert, [*map(self._storage._event_to_row, entries)]).all()
         for entry, number in zip(entries, ids, strict=True):
-            self._unindexed.append((entry, number))
+            if entry.is_dagster_event:
+                self._unindexed.append((entry, number))
             if done := entry.asset_materialization:
                 target = Target(storage_id=number, run_id=entry.run_id, timestamp=entry.timestamp)
                 self._targets[done.asset_key, done.partition] = target

@@ -1,5 +1,6 @@
 """Runs that are long enough for a second process to store their events."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -61,6 +62,12 @@ def test_late_days_are_recorded_as_early_ones_are_and_a_failure_comes_in_its_tur
     assert events == sorted(events, key=lambda event: event[0])
     early, late = ([e[1:] for e in events if e[0] == str(day)] for day in (DAYS[0], DAY1))
     assert early == late
+    log = graph.instance.all_logs(result.run_id)
+    for day in (DAYS[0], DAY1):
+        (line,) = [n for n, e in enumerate(log) if f"log {day} is purged" in e.user_message]
+        assert (log[line].level, log[line].step_key) == (logging.INFO, "retention_catch_up")
+        assert log[line - 1].asset_check_evaluation.partition == str(day)
+        assert log[line + 1].asset_materialization.partition == str(day)
     stored_here = {e.partition for e in result.get_asset_materialization_events()}
     assert str(DAY1) not in stored_here
 
