@@ -70,6 +70,9 @@ class Inspection:
     outdated: Event = field(default_factory=Event, compare=False)
     """Is set once any transaction has found that the catalog has changed."""
 
+    def __hash__(self) -> int:
+        return hash(self.signature)
+
     def require_current(self, signature: str) -> None:
         if signature != self.signature:
             raise self._outdated()

@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 
 from psycopg.pq.abc import PGresult
 from psycopg.sql import SQL, Composable
@@ -74,11 +75,16 @@ class Rendering:
     """Of each final line's row, if they were asked for."""
 
 
-class RowReader:
-    def __init__(self, inspection: Inspection, days: Collection[date] = ()) -> None:
-        """With `days`, it is for their records only."""
-        source = self._source = inspection.source.during(days)
-        order = joined(map(self._column, source.order))
+class _AnyDay:
+    """The SQL that is the same for every day of a source."""
+
+    def __init__(self, inspection: Inspection) -> None:
+        source = inspection.source
+
+        def column(name: str) -> Composable:
+            return compose("r.{column}", column=alias(source.root, name))
+
+        order = joined(map(column, source.order))
         if not source.root.schema.key:
             # A line's bytes break ties: any type has them, and a rewrite keeps them.
             rows, order = rows_of(source.root), joined([order, SQL("line")])
@@ -87,17 +93,30 @@ class RowReader:
         else:  # sort the rows, whose large values are still in TOAST, and not their lines
             rows = compose("(select * from {r} r order by {o})", r=rows_of(source.root), o=order)
         lines = lines_of(source, source.root, ending="\n", rows=rows)
-        self._lines = compose(_LINES, order=order, **vars(lines))
-        self.select_versions = _side_by_side([_listing(table) for table in source.tables])
-        """Lists the rows in the WITH queries that `links` names. `parse` reads its result."""
+        self.lines = compose(_LINES, order=order, **vars(lines))
+        unsorted = lines_of(source, source.root, ending="\n")
+        self.sizes = compose(_SIZES, keys=joined(sort_keys(source, column)), **vars(unsorted))
+        self.versions = _side_by_side([_listing(table) for table in source.tables])
         # Everything besides the row versions that decides what the lines say.
         definition = [
             inspection.database,
             inspection.types_signature,
-            joined([*VALUE_SETTINGS, self._lines]).as_string(),
+            joined([*VALUE_SETTINGS, self.lines]).as_string(),
             source.definition.model_dump_json(),
         ]
-        self._definition = sha256(json.dumps(definition).encode())
+        self.definition = sha256(json.dumps(definition).encode())
+
+
+_any_day = lru_cache(maxsize=8)(_AnyDay)
+
+
+class RowReader:
+    def __init__(self, inspection: Inspection, days: Collection[date] = ()) -> None:
+        """With `days`, it is for their records only."""
+        self._source, shared = inspection.source.during(days), _any_day(inspection)
+        self._lines, self._sizes, self._definition = shared.lines, shared.sizes, shared.definition
+        self.select_versions = shared.versions
+        """Lists the rows in the WITH queries that `links` names. `parse` reads its result."""
 
     @property
     def versions_fix_content(self) -> bool:
@@ -161,18 +180,13 @@ class RowReader:
         self, transaction: Transaction, condition: Composable, rows: int
     ) -> list[tuple[Bound, int]]:
         """The sort keys and the line's bytes of up to `rows` of the records, in order."""
-        lines = lines_of(self._source, self._source.root, ending="\n")
-        select = compose(_SIZES, keys=joined(sort_keys(self._source, self._column)), **vars(lines))
         chain = links(self._source, condition, whole=True)
-        (result,) = transaction.raw(_query(chain, rows, select))
+        (result,) = transaction.raw(_query(chain, rows, self._sizes))
         found = (texts(result, row) for row in range(result.ntuples))
         return [(values[1:], int(values[0])) for values in found]
 
     def parse(self, result: PGresult, without: bytes = b"") -> Versions:
         return digest(self._definition, result, without)
-
-    def _column(self, name: str) -> Composable:
-        return compose("r.{column}", column=alias(self._source.root, name))
 
 
 def _query(chain: list[Link], rows: int | None, select: Composable) -> Composable:
