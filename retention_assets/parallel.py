@@ -31,7 +31,8 @@ def in_order(
     if not paced:
         first = list(islice(items, 2))
         if len(first) < 2:
-            yield from map(work, first)
+            for item in first:
+                yield work(item)
             return
         items = chain(iter(first), items)
         del first  # so that those two do not stay in memory

@@ -1,6 +1,5 @@
 """Looks in other days for the rows that have left a day."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +7,7 @@ from datetime import timedelta
 from itertools import chain, islice
 from typing import Any
 
-from psycopg.errors import DataError, IntegrityError, LockNotAvailable
+from psycopg.errors import DataError, IntegrityError
 from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.errors import Damage, ObjectCold
@@ -20,12 +19,9 @@ from retention_assets.format.lines import NO_LINES, LineSet
 from retention_assets.format.records import CommonColumns, fields_of, without_time_in_key
 from retention_assets.format.schema import Column
 from retention_assets.postgres.compose import all_of, compose, joined
-from retention_assets.postgres.database import settings
 from retention_assets.postgres.partitions import partition_ranges
 from retention_assets.postgres.records.snapshot import reading
 from retention_assets.proof.day import LeasedDay
-
-log = logging.getLogger(__name__)
 
 _KEYS_PER_STATEMENT = 100_000
 """Many, since each statement scans the table if no index begins with the key."""
@@ -152,28 +148,18 @@ def _online_in_other_days(day: LeasedDay, old: Excerpt, key: Sequence[str]) -> I
     """A line comes once for each partition that has its key. We lock one partition at a time."""
     source, database, types = day.source, day.ledger.database, _key_types(day, old, key)
     other_days = [source.scope, compose("({d}) is not true", d=source.of_day(day.date))]
-    ranges, no_wait = partition_ranges(database, source), list[Composable]()
+    ranges = partition_ranges(database, source)
     for keys in _keys(day, old, types):
         parts = _parts(day, types, keys)
         for within in ranges:
             parts["among"] = all_of([*other_days, *within])
+            # A locked partition fails the day. To pass over it could hide an edit for good.
             with database.transaction("read", reading(source)) as transaction:
-                # A lock on the whole table fails the day, as it would at any other step.
-                transaction.raw(source.lock("access share"), *no_wait)
                 try:
                     has_rows = not within or transaction.value(compose(_ANY_ROW, **parts))
                     rows = transaction.rows(compose(_WITH_THESE_KEYS, **parts)) if has_rows else []
                 except (DataError, IntegrityError):
                     return  # the type no longer takes an old key, as after an enum's rename
-                except LockNotAvailable:
-                    if not no_wait:
-                        log.warning(
-                            "%s: another session has locked a partition of %s. A row that has "
-                            "moved there counts as vanished.",
-                            day,
-                            source.root.label,
-                        )
-                    rows, no_wait = [], settings(lock_timeout=1)
             yield from rows
 
 

@@ -12,7 +12,7 @@ commits only if each step of this chain holds:
 3. These rows, and no others, are removed. In `delete.py`, the versions that the DELETE returns must
    have that digest, and the deletes of the whole transaction are counted. If either differs,
    it rolls back. `truncate.py` shows with the same digest that a partition holds just these rows,
-   and with writers locked out that it still does.
+   and with writers locked out that no row has come or gone since.
 
 Only the gate makes a `Verified`, though purge/ may leave out some of its blocks. Step 3 takes
 nothing that was not made from one, and only purge/ may import step 3. A `Verified` lasts as long

@@ -3,11 +3,16 @@
 A partition may hold nothing but proven rows, and a few that stay. These are copied out, and back in
 after the TRUNCATE. The slow part of the proof comes before the lock:
 
-1. We count the other rows, page by page.
+1. We wait until no writer of the partitions is running. The gate may have read a standby, which can
+   show a commit before the primary does. Then we count the rows that are to go, page by page.
 2. The blocks must still have the versions that the gate proved, and as many rows as we counted.
    Those rows were there before the count and after it, so they are the ones that it met.
-3. With writers locked out, we count again. A row whose transaction had ended before step 1 was met
-   by step 1. Both counts take a SHA-256 of the versions of all other rows, which must be the same.
+3. With writers locked out, and the files not rewritten, we count again. A row whose transaction had
+   ended before the first count was met by that count. Both take a SHA-256 of the versions of any
+   newer rows, which must be the same. So no row has come or gone.
+
+Other tables can make a record pending, or give it a child. So step 3 asks `final_when` again, and
+for a source with children it repeats step 2.
 
 TRUNCATE and COPY could fire triggers, so a leaf with any such `Leaf.obstacle` is refused. The rows
 that stay get new versions, with the same values. Readers wait only for the TRUNCATE itself. Once a
@@ -15,13 +20,13 @@ writer has waited for a second, we give up.
 """
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import NamedTuple, TypeVar
 
 from psycopg.sql import SQL, Composable, Identifier
 
-from retention_assets.errors import DatabaseError, LockedOut
+from retention_assets.errors import DatabaseError, LockedOut, Unavailable
 from retention_assets.ledger import holds
 from retention_assets.ledger.lease import require_lease
 from retention_assets.parallel import in_order
@@ -35,6 +40,8 @@ from retention_assets.proof.blocks import BlockProof
 from retention_assets.proof.delete import checkpoint_of, guard, require_guard
 from retention_assets.proof.gate import Verified
 from retention_assets.proof.versions import packed
+
+T = TypeVar("T")
 
 _LONGEST_WAIT = 1.0
 _PAGES_A_COUNT = 8192
@@ -55,11 +62,13 @@ _SIZES = """
 select pg_relation_size({oid}::oid) / current_setting('block_size')::int as pages,
        pg_total_relation_size({oid}::oid) as bytes"""
 
-# No index is asked, so even a corrupt one cannot hide a row.
+# No index is asked, so even a corrupt one cannot hide a row. `age` compares transaction ids across
+# a wraparound. The alias lets `final_when` name the table.
 _COUNT = """
-select count(*), sha256(string_agg(tidsend(ctid) || xidsend(xmin), '')
-                        filter (where age(xmin) <= (select age({oldest_xid}::xid8::xid))))
-from only {leaf}
+select count(*) as rows, count(*) filter (where not {final}) as pending,
+       sha256(string_agg(tidsend(ctid) || xidsend(xmin), null)
+              filter (where age(xmin) <= (select age({oldest_xid}::xid8::xid))))
+from only {leaf} {alias}
 where ctid >= {first}::tid and ctid < {end}::tid and ctid <> all({staying}::tid[])"""
 
 # SQL_ASCII turns conversion off. FREEZE shows the rows to older snapshots too.
@@ -77,11 +86,15 @@ class _Counted(NamedTuple):
     oid: int
     first_page: int
     rows: int
-    recent_versions: bytes | None
+    pending: int
+    newer_versions: bytes | None
 
 
 class Truncation:
-    """Removes the rows of `verified.blocks`, and keeps those at the ctids of `staying`."""
+    """Removes the rows of `verified.blocks`, and keeps those at the ctids of `staying`.
+
+    `prove` and `carry_out` raise `LockedOut` if another try may work, and else `NotTruncated`.
+    """
 
     def __init__(
         self,
@@ -90,45 +103,60 @@ class Truncation:
         leaves: list[Leaf],
         staying: Mapping[int, list[str]],
     ) -> None:
-        """Takes steps 1 and 2, or raises `NotTruncated`."""
         self._verified, self._day, self._purger = verified, verified.day, purger
         self._leaves, self._staying = leaves, staying
-        with self._reader() as transaction:
-            self._oldest_xid = transaction.value(OLDEST_RUNNING)
-        self._counted = set(self._count())
-        rows: Counter[int] = Counter()
-        for counted in self._counted:
-            rows[counted.oid] += counted.rows
-        if rows != self._proven_rows():
+        self._names = joined(compose("only {leaf}", leaf=leaf.sql) for leaf in leaves)
+        self._oldest_xid = 0
+        self._proven: set[_Counted] = set()
+
+    def prove(self) -> None:
+        """Steps 1 and 2."""
+        try:
+            with self._locking() as transaction:
+                oldest_xid = transaction.value(OLDEST_RUNNING)
+            counted, rows = set(self._count(oldest_xid)), Counter[int]()
+            with self._day.snapshot() as snapshot:
+                for found in self._prove_blocks(snapshot.worker):
+                    rows.update(found)
+        except DatabaseError as error:
+            if isinstance(error, Unavailable):
+                raise
+            raise NotTruncated(f"it cannot be read ({error})") from None
+        for each in counted:
+            rows[each.oid] -= each.rows
+        if any(rows.values()):
             raise NotTruncated("it has other rows, which stay")
+        self._oldest_xid, self._proven = oldest_xid, counted
 
     def carry_out(self) -> int:
-        """Gives the bytes freed. Raises `LockedOut` if another try may work, or `NotTruncated`."""
-        day, leaves = self._day, self._leaves
-        names = joined(compose("only {leaf}", leaf=leaf.sql) for leaf in leaves)
-        # As for the DELETE, the locks come before the snapshot.
-        opening = [
-            *reading(day.source),
-            *_BRIEFLY,
-            holds.freezing(day.ledger),
-            compose("lock table {leaves} in share row exclusive mode", leaves=names),
-            SQL("set constraints all immediate"),  # so that nothing can fail as late as the commit
-        ]
+        """Step 3, and the TRUNCATE. Gives the bytes freed."""
         may_have_committed = False
         try:
-            with self._purger.transaction("delete", opening) as transaction:
+            with self._locking() as transaction:
                 self._require_unchanged(transaction)
-                freed = self._empty(transaction, names)
-                signatures = transaction.rows(signatures_of(leaf.oid for leaf in leaves))
+                freed = self._empty(transaction)
+                signatures = transaction.rows(signatures_of(leaf.oid for leaf in self._leaves))
                 may_have_committed = True
         except DatabaseError as error:
             if may_have_committed or isinstance(error, LockedOut):
                 raise
             raise NotTruncated(f"the attempt was rolled back ({error})") from None
-        day.inspection.partition_signatures.update(signatures)  # no new inspection is needed
+        self._day.inspection.partition_signatures.update(signatures)  # no need to inspect again
         return freed
 
-    def _count(self) -> Generator[_Counted, None, None]:
+    def _locking(self) -> AbstractContextManager[Transaction]:
+        """As for the DELETE, the locks come before the snapshot."""
+        opening = [
+            *reading(self._day.source),
+            *_BRIEFLY,
+            holds.freezing(self._day.ledger),
+            compose("lock table {leaves} in share row exclusive mode", leaves=self._names),
+            SQL("set constraints all immediate"),  # so that nothing can fail as late as the commit
+        ]
+        return self._purger.transaction("delete", opening)
+
+    def _count(self, oldest_xid: int) -> Generator[_Counted, None, None]:
+        source = self._day.source
         with self._reader() as transaction:
             sizes = transaction.raw(*(compose(_SIZES, oid=leaf.oid) for leaf in self._leaves))
 
@@ -137,10 +165,12 @@ class Truncation:
             query = compose(
                 _COUNT,
                 leaf=leaf.sql,
+                alias=Identifier(leaf.table.schema.name),
+                final=source.final if leaf.table.parent is None else SQL("true"),
                 first=f"({page},0)",
                 end=f"({page + _PAGES_A_COUNT},0)",
                 staying=self._staying.get(leaf.oid, []),
-                oldest_xid=str(self._oldest_xid),
+                oldest_xid=str(oldest_xid),
             )
             with self._reader() as transaction:
                 return _Counted(leaf.oid, page, *transaction.rows(query)[0])
@@ -152,41 +182,48 @@ class Truncation:
         )
         return in_order(count, places, self._day.config.limits.workers)
 
-    def _proven_rows(self) -> Counter[int]:
-        day, blocks, rows = self._day, self._verified.blocks, Counter[int]()
+    def _prove_blocks(
+        self, reader: Callable[[], AbstractContextManager[Transaction]]
+    ) -> Generator[Mapping[int, int], None, None]:
+        """Gives each block's count of rows by partition."""
+        day = self._day
         # No row may count twice. Spans do not overlap, and a proven row that also stays, such as a
         # child that has gained a pending parent, is left out here and so changes the digest.
         staying = packed((oid, ctid) for oid, ctids in self._staying.items() for ctid in ctids)
-        with day.snapshot() as snapshot:
 
-            def prove(proof: BlockProof) -> Mapping[int, int]:
-                with snapshot.worker() as transaction:
-                    condition = proof.block.span.condition(day.source)
-                    versions = day.rows.versions(transaction, condition, without=staying)
-                if proof.difference or versions.final != proof.versions.final:
-                    raise NotTruncated(_CHANGED)
-                return versions.final_by_partition
+        def prove(proof: BlockProof) -> Mapping[int, int]:
+            with reader() as transaction:
+                condition = proof.block.span.condition(day.source)
+                versions = day.rows.versions(transaction, condition, without=staying)
+            if proof.difference or versions.final != proof.versions.final:
+                raise NotTruncated(_CHANGED)
+            return versions.final_by_partition
 
-            for found in in_order(prove, blocks, day.config.limits.workers):
-                rows.update(found)
-        return rows
+        return in_order(prove, self._verified.blocks, day.config.limits.workers)
 
     def _require_unchanged(self, transaction: Transaction) -> None:
-        day, leaves, counted = self._day, self._leaves, set()
+        day, leaves = self._day, self._leaves
         require_guard(day.inspection, *transaction.raw(guard([day])))
         day.inspection.require_partitions_current(transaction, day.ledger.database)
         if read_leaves(transaction, day.source, (leaf.oid for leaf in leaves)) != leaves:
             raise NotTruncated("its definition changed during the purge")
         if obstacle := next(filter(None, (leaf.obstacle for leaf in leaves)), None):
             raise NotTruncated(obstacle)
-        with closing(self._count()) as counts:
-            for each in counts:
-                counted.add(each)
-                self._give_way(transaction)
-        if any(each.rows for each in counted ^ self._counted):
+        counted = set(self._giving_way(transaction, self._count(self._oldest_xid)))
+        if any(c.pending for c in counted) or any(c.rows for c in counted ^ self._proven):
             raise NotTruncated(_CHANGED)
+        if len(day.source.tables) > 1:
+            self._giving_way(transaction, self._prove_blocks(self._reader))
 
-    def _empty(self, transaction: Transaction, names: Composable) -> int:
+    def _giving_way(self, transaction: Transaction, work: Generator[T, None, None]) -> list[T]:
+        results = []
+        with closing(work):
+            for result in work:
+                results.append(result)
+                self._give_way(transaction)
+        return results
+
+    def _empty(self, transaction: Transaction) -> int:
         kept = [(leaf, ctids) for leaf in self._leaves if (ctids := self._staying.get(leaf.oid))]
         copies = []
         transaction.prepend(*BLOCK_SETTINGS)
@@ -201,7 +238,7 @@ class Truncation:
 
         size = self._bytes(transaction)
         # Never CASCADE, which would empty the tables that refer to these.
-        transaction.raw(compose("truncate {leaves} restrict", leaves=names))
+        transaction.raw(compose("truncate {leaves} restrict", leaves=self._names))
         for leaf, columns, lines, before in copies:
             self._give_way(transaction)
             statement = compose(_COPY_IN, leaf=leaf.sql, columns=columns)

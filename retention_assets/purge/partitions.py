@@ -90,8 +90,10 @@ class Partitions:
 
     def _truncate(self, blocks: list[BlockProof], leaves: list[Leaf], staying: _Ctids) -> bool:
         verified = replace(self._verified, blocks=tuple(blocks))
+        truncation = Truncation(verified, self._purger, leaves, staying)
         try:
-            self.freed_bytes += self._when_free(Truncation(verified, self._purger, leaves, staying))
+            self._when_free(truncation.prove)
+            self.freed_bytes += self._when_free(truncation.carry_out) or 0
         except NotTruncated as refusal:
             reason = str(refusal)
         except LockedOut:
@@ -102,12 +104,12 @@ class Partitions:
             self.not_truncated.setdefault(leaf.name, reason)
         return False
 
-    def _when_free(self, truncation: Truncation) -> int:
+    def _when_free(self, step: Callable[[], int | None]) -> int | None:
         deadline = time.monotonic() + self._day.config.limits.lock_timeout
         while True:
             began = time.monotonic()
             try:
-                return truncation.carry_out()
+                return step()
             except LockedOut:
                 if time.monotonic() >= deadline:
                     raise

@@ -6,9 +6,9 @@ from datetime import date
 from decimal import Decimal
 from itertools import accumulate
 
-from psycopg.errors import LockNotAvailable
 from psycopg.sql import Composable
 
+from retention_assets.errors import LockedOut
 from retention_assets.ledger.days import Entry
 from retention_assets.postgres.database import settings
 from retention_assets.postgres.partitions import in_lots
@@ -62,19 +62,21 @@ def _count(
     counts: dict[date, DayCount] = {}
     lots, no_wait = in_lots(source, [*purged, *watched]), list[Composable]()
     while lots:
-        lot = lots.pop()
-        with services.snapshot(source.name) as snapshot:
-            transaction = snapshot.transaction
-            transaction.prepend(*no_wait)
-            try:
+        lot, transaction = lots.pop(), None
+        try:
+            with services.snapshot(source.name) as snapshot:
+                transaction = snapshot.transaction
+                transaction.prepend(*no_wait)
                 counts |= count_days(transaction, source, {*lot} - watched, children=False)
                 counts |= count_days(transaction, source, {*lot} & watched)
-            except LockNotAvailable:
-                no_wait, half = settings(lock_timeout=1), len(lot) // 2
-                if half:
-                    lots += [lot[:half], lot[half:]]
-                else:
-                    log.warning(_LOCKED, source.name, lot[0])
+        except LockedOut:
+            if transaction is None:  # it is the whole table
+                raise
+            no_wait, half = settings(lock_timeout=1), len(lot) // 2
+            if half:
+                lots += [lot[:half], lot[half:]]
+            else:
+                log.warning(_LOCKED, source.name, lot[0])
     return counts
 
 

@@ -3,6 +3,7 @@
 import psycopg
 import pytest
 
+from retention_assets.errors import LockedOut
 from retention_assets.run.outcomes import Failed
 from tests.engine.test_edits import edits
 from tests.journal.support import run_later
@@ -60,7 +61,7 @@ def test_a_final_row_whose_new_day_is_purged_first_is_an_edit(daily, origin, end
     assert [change["change"] for change in changes(daily)] == ["moved", "vanished"]
 
 
-def test_locked_partitions_hold_no_day_back_and_moves_into_the_others_are_found(daily, caplog):
+def test_a_locked_partition_hides_no_move_into_it(daily):
     daily.sql(f"""
         create table ancient partition of log for values from (minvalue) to ('{at(DAY1, -48)}');
         create table rest partition of log default; create table unrelated (id serial)""")
@@ -68,10 +69,11 @@ def test_locked_partitions_hold_no_day_back_and_moves_into_the_others_are_found(
     for n, hours in enumerate([-9000, -1, 24, 48, 72, 9000], 1):
         daily.sql("update log set at = %s where id = %s", at(DAY1, hours), n + 10)
     with psycopg.connect(daily.url) as other:
-        other.execute("lock table log_1, log_3, unrelated")
-        assert [edits(daily.run(last=DAY1)) for _ in range(2)] == [["4 edited records"], []]
-    assert (daily.entry().state, daily.entry().vanished_count) == ("purged", 6)
-    assert caplog.text.count("another session has locked a partition of log") == 1
+        other.execute("lock table log_1")
+        assert isinstance(only(daily.run(last=DAY1), Failed)[0].error, LockedOut)
+        other.execute("rollback; begin; lock table unrelated")
+        assert [edits(daily.run(last=DAY1)) for _ in range(2)] == [["6 edited records"], []]
+    assert daily.entry().state == "purged"
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,7 @@ def test_locked_partitions_hold_no_day_back_and_moves_into_the_others_are_found(
         ("timestamp", {"time_zone": ZONE}, [DAY1, DAY2, DAY3]),
     ],
 )
-def test_a_locked_partition_is_passed_over_however_the_table_is_cut(site, kind, settings, bounds):
+def test_a_moved_row_is_found_however_the_table_is_cut(site, kind, settings, bounds):
     first, second, third = (f"'{bound}'" for bound in bounds)
     site.sql(f"""
         create table log (id int, at {kind}, primary key (id, at)) partition by hash (id);
@@ -94,9 +96,7 @@ def test_a_locked_partition_is_passed_over_however_the_table_is_cut(site, kind, 
         insert into log select n, {first} from generate_series(1, 3) n""")
     site.install(log={"table": "log", "time_column": "at"} | settings).archive(last=DAY1)
     site.sql(f"update log set at = {third} where id = 1")
-    with psycopg.connect(site.url) as other:
-        other.execute("lock table b")
-        assert edits(site.archive(last=DAY1)) == ["1 edited record"]
+    assert edits(site.archive(last=DAY1)) == ["1 edited record"]
 
 
 def test_a_purged_record_stays_though_the_rest_of_its_key_comes_back(daily):

@@ -2,17 +2,12 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pandas as pd
 import psycopg
 import pytest
 
 from retention_assets import read_archive
-from retention_assets.archive.revision import archive_day
-from retention_assets.postgres.catalog.leaves import read_leaves
-from retention_assets.proof.gate import gate
-from retention_assets.proof.truncate import NotTruncated, Truncation
 from retention_assets.run.outcomes import Failed, Gated, NotPurged, Purged
 from tests.partitions.conftest import (
     COLUMNS,
@@ -24,7 +19,6 @@ from tests.partitions.conftest import (
     truncated,
 )
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at, at_step, only, until
-from tests.support.tcp import Relay
 
 
 def run(site, **request):
@@ -277,98 +271,30 @@ def test_a_lock_that_cannot_be_had_makes_nobody_wait(daily):
     assert daily.ids("log_0") == [5]
 
 
-def test_a_slow_count_gives_way_to_a_waiting_writer_and_never_holds_up_todays_inserts(daily):
-    locked = """select count(*) from pg_locks
-                where mode = 'ShareRowExclusiveLock' and relation = 'log_0'::regclass"""
-    port, before = daily.db.info.port, files(daily)
-    with Relay(port) as relay, ThreadPoolExecutor() as pool:
-        daily.configure(database={"purge_url": daily.url.replace(f":{port}/", f":{relay.port}/")})
-        with psycopg.connect(daily.url) as writer:
-            writer.execute("lock table log_0 in row exclusive mode")
-            purging = pool.submit(daily.configure(limits={"lock_timeout": "9s"}).run, last=DAY1)
-            until(daily.blocked_sessions)
-            relay.delay_ms = 40
-        until(lambda: daily.value(f"{locked} and granted"))
-        daily.sql("set lock_timeout = '1ms'; insert into log values (999, now())")
-        daily.sql("set lock_timeout = '3s'; update log set note = 'x' where id = 999")
-        relay.delay_ms = 0
-        (purged,) = only(purging.result(), Purged)
-    assert "waiting" in purged.not_truncated["log_0"]
-    assert (daily.ids("log_0"), daily.ids()[-1], truncated(daily, before)) == ([5], 999, ["log_0"])
-
-
-def test_a_slow_proof_keeps_no_writer_waiting(daily):
-    daily.sql("""create function never_under_the_lock() returns bool language sql as $$
-                 select 1 / (1 - count(*)) = 1 from pg_locks
-                 where mode = 'ShareRowExclusiveLock' and relation = 'public.log_0'::regclass $$""")
-    install(daily, final_when="state = 'done' and never_under_the_lock()")
-    assert run(daily, last=DAY1) == (["log_0"], {})
-
-
-@contextmanager
-def after_the_gate(site):
-    """Gives a function that proves DAY1's leaves, with the rows of `log` that are pending then."""
-    with site.services() as services, services.lease("log", DAY1) as day:
-        archive_day(day, day.entry())
-        verified = gate(day)
-        oids = {oid for proof in verified.blocks for oid in proof.versions.final_by_partition}
-        with services.database.transaction("read") as transaction:
-            leaves = read_leaves(transaction, day.source, oids)
-
-        def prove(staying="log where state = 'pending'"):
-            ctids = site.sql(f"select tableoid, array_agg(ctid::text) from {staying} group by 1")
-            return Truncation(verified, services.database, leaves, dict(ctids))
-
-        yield prove
-
-
-def test_a_child_that_gains_a_pending_parent_cannot_stand_in_for_a_new_row(daily):
-    daily.sql("create table item (id int, log_id int8, made timestamptz) partition by range (made)")
-    add_partitions(daily, "item")
-    daily.sql("insert into item select id, id, at from log; create index on item (log_id)")
-    install(daily, children={"items": {"table": "item", "join": {"log_id": "id"}}})
-    twin = """delete from item where id = 5; update log set id = 7 where id = 5;
-              insert into item select 999, 999, min(at) from log"""
-    staying = """(select tableoid, ctid from log where state = 'pending'
-                  union all select tableoid, ctid from item where log_id = 7) rows"""
-    with after_the_gate(daily) as prove:
-        daily.sql(twin)
-        with pytest.raises(NotTruncated):
-            prove(staying).carry_out()
-    assert 999 in daily.ids("item")
-
-
-@pytest.mark.parametrize("when", ["before the proof", "running during it", "after it"])
-def test_a_new_row_cannot_stand_in_for_a_proven_one(daily, when):
-    swap = "savepoint s; delete from log where id = 7; insert into log select 999, min(at) from log"
-    with after_the_gate(daily) as prove, psycopg.connect(daily.url) as application:
-        if when != "after it":
-            application.execute(swap)
-        if when == "before the proof":
-            application.commit()
-        daily.sql("select pg_current_xact_id()")  # a later transaction ends first
-        with pytest.raises(NotTruncated, match="rows changed"):
-            truncation = prove()
-            if when == "after it":
-                application.execute(swap)
-            application.commit()
-            truncation.carry_out()
-    assert 999 in daily.ids("log_0")
-
-
-def test_a_row_that_vanishes_after_the_proof_is_not_counted_as_purged(daily):
-    with after_the_gate(daily) as prove:
-        truncation = prove()
-        daily.sql("delete from log where id = 7")
-        with pytest.raises(NotTruncated, match="rows changed"):
-            truncation.carry_out()
-
-
-def test_a_transaction_older_than_the_rows_does_not_stop_the_truncate(daily):
-    with psycopg.connect(daily.url) as older:
-        older.execute("select pg_current_xact_id()")
-        daily.sql("update log set note = 'newer'")
-        assert run(daily, last=DAY1) == (["log_0"], {})
+def test_a_slow_count_gives_way_to_a_waiting_writer_and_never_holds_up_todays_inserts(site):
+    create_log(site)
+    site.sql(f"""create table log_0 partition of log for values from (minvalue) to ('{at(DAY2, 0)}')
+                     partition by hash (id);
+                 create table rest partition of log default""")
+    for n in range(6):
+        bound = f"for values with (modulus 6, remainder {n})"
+        site.sql(f"create table log_0_{n} partition of log_0 {bound}")
+    add_rows(site, days=1)
+    locked = """from pg_locks
+                where mode = 'ShareRowExclusiveLock' and relation = 'public.log_0_0'::regclass"""
+    site.sql(f"""create function slow_under_the_lock() returns bool language sql as $$
+                 select pg_sleep(0.04 * count(*)) is not null {locked} $$""")
+    site.configure(limits={"workers": 1})
+    install(site, final_when="state = 'done' and slow_under_the_lock()")
+    sleeping = "select count(*) from pg_stat_activity where wait_event = 'PgSleep'"
+    with ThreadPoolExecutor() as pool:
+        purging = pool.submit(run, site, last=DAY1)
+        until(lambda: site.value(f"select ({sleeping}) * (select count(*) {locked})"))
+        site.sql("set lock_timeout = '1ms'; insert into log values (999, now())")
+        site.sql("set lock_timeout = '3s'; update log set note = 'x' where id = 999")
+        leaves, reasons = purging.result()
+    assert "waiting" in reasons["log_0_0"]
+    assert (site.ids(), len(leaves)) == ([5, 999], 6)
 
 
 def test_a_rule_that_cannot_be_asked_of_a_leaf_leads_to_delete(daily):
@@ -429,3 +355,14 @@ def test_a_proven_block_goes_though_many_late_pending_rows_come_before_its_own(d
     daily.sql("cluster log_0 using log_0_at_idx")
     assert not only(daily.purge(last=DAY1), Failed)
     assert daily.ids("log_0") == [5, *range(1000, 2101)]
+
+
+def test_with_a_standby_a_locked_partition_fails_no_other_day(standby_site):
+    create_log(standby_site)
+    add_partitions(standby_site, "log")
+    add_rows(standby_site)
+    install(standby_site).archive(last=DAY2)
+    with psycopg.connect(standby_site.url) as other:
+        other.execute("lock table log_0")
+        assert not only(standby_site.archive(), Failed)
+    assert standby_site.entry(DAY3).state == "archived"

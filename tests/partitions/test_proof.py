@@ -1,0 +1,172 @@
+"""Whatever happens around the steps of a TRUNCATE's proof, only proven rows go."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+
+from retention_assets.archive.revision import archive_day
+from retention_assets.errors import DatabaseUnavailable, LockedOut
+from retention_assets.postgres.catalog.leaves import read_leaves
+from retention_assets.proof.gate import gate
+from retention_assets.proof.truncate import NotTruncated, Truncation
+from retention_assets.run.outcomes import Failed
+from tests.partitions.conftest import add_partitions, add_rows, create_log, install
+from tests.support import servers
+from tests.support.site import DAY1, DAY2, Site, at, only, until
+
+SWAP = """savepoint s; delete from log where id = 7;
+          insert into log select 999, min(at) from log"""
+
+
+@contextmanager
+def after_the_gate(site):
+    """Gives a function that plans to truncate DAY1's leaves, and to keep what is pending then."""
+    with site.services() as services, services.lease("log", DAY1) as day:
+        archive_day(day, day.entry())
+        verified = gate(day)
+        oids = {oid for proof in verified.blocks for oid in proof.versions.final_by_partition}
+        with services.database.transaction("read") as transaction:
+            leaves = read_leaves(transaction, day.source, oids)
+
+        def plan(staying="log where state = 'pending'"):
+            ctids = site.sql(f"select tableoid, array_agg(ctid::text) from {staying} group by 1")
+            return Truncation(verified, services.database, leaves, dict(ctids))
+
+        yield plan
+
+
+@contextmanager
+def proven(site):
+    """What the block does must stop the TRUNCATE."""
+    with after_the_gate(site) as plan:
+        truncation = plan()
+        truncation.prove()
+        yield
+        with pytest.raises(NotTruncated):
+            truncation.carry_out()
+
+
+def test_a_new_row_cannot_stand_in_for_a_proven_one_before_the_count(daily):
+    with after_the_gate(daily) as plan:
+        daily.sql(f"begin; {SWAP}; commit")
+        with pytest.raises(NotTruncated, match="rows changed"):
+            plan().prove()
+
+
+def test_nor_after_the_proof_even_from_a_transaction_that_began_before_it(daily):
+    with psycopg.connect(daily.url) as application:
+        application.execute("select pg_current_xact_id()")
+        with proven(daily):
+            application.execute(SWAP.replace("savepoint s;", ""))
+            application.commit()
+    assert 999 in daily.ids("log_0")
+
+
+def test_nor_during_the_count(site):
+    create_log(site)
+    add_partitions(site, "log", offset=8)
+    add_rows(site, days=1)
+    site.sql("""create function wait_in_the_count() returns bool language sql as $$
+                select case when current_query() ~ 'age.xmin.'
+                            then pg_advisory_xact_lock_shared(7) is not null else true end $$""")
+    site.configure(limits={"workers": 1, "lock_timeout": "20s"})
+    install(site, final_when="state = 'done' and wait_in_the_count()")
+    with after_the_gate(site) as plan, ThreadPoolExecutor() as pool:
+        site.sql("select pg_advisory_lock(7)")
+        proving = pool.submit(plan().prove)
+        until(site.blocked_sessions)  # in the first leaf, so the second is still to be counted
+        site.sql("update log set id = 999 where id = 40; select pg_advisory_unlock(7)")
+        with pytest.raises(NotTruncated, match="rows changed"):
+            proving.result()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        f"begin; {SWAP}; commit",
+        "delete from log where id = 7",
+        "insert into disputed values (7)",
+        "vacuum full log_0",
+        "alter table log detach partition log_0",
+    ],
+)
+def test_a_change_between_the_proof_and_the_lock(daily, change):
+    daily.sql("create table disputed (log_id int8); delete from log where id = 1")
+    install(daily, final_when="state = 'done' and log.id not in (table disputed)")
+    with proven(daily):
+        daily.sql(change)
+    assert {5, 8} < set(daily.ids("log_0"))
+
+
+def test_a_record_that_gains_a_child_after_the_proof_stays(daily):
+    daily.sql("create table item (id int primary key, log_id int8); create index on item (log_id)")
+    with proven(install(daily, children={"items": {"table": "item", "join": {"log_id": "id"}}})):
+        daily.sql("insert into item values (1, 7)")
+    assert 7 in daily.ids()
+
+
+def test_a_child_that_gains_a_pending_parent_cannot_stand_in_for_a_new_row(daily):
+    daily.sql("create table item (id int, log_id int8, made timestamptz) partition by range (made)")
+    add_partitions(daily, "item")
+    daily.sql("insert into item select id, id, at from log; create index on item (log_id)")
+    install(daily, children={"items": {"table": "item", "join": {"log_id": "id"}}})
+    staying = """(select tableoid, ctid from log where state = 'pending'
+                  union all select tableoid, ctid from item where log_id = 7) rows"""
+    with after_the_gate(daily) as plan:
+        daily.sql("""delete from item where id = 5; update log set id = 7 where id = 5;
+                     insert into item select 999, 999, min(at) from log""")
+        with pytest.raises(NotTruncated):
+            plan(staying).prove()
+
+
+def test_a_row_that_only_the_standby_shows_cannot_stand_in_for_an_unarchived_one(tmp_path):
+    with servers.replication() as pair, ThreadPoolExecutor() as pool:
+        site = Site(pair.primary.url, tmp_path).use_standby(pair)
+        create_log(site)
+        add_partitions(site, "log", days=2)
+        add_rows(site, days=1)
+        install(site).sql("insert into log values (777, %s)", at(DAY2))
+        site.sql("alter system set synchronous_commit = local")
+        site.sql("alter system set synchronous_standby_names = 'absent'")
+        site.sql("select pg_reload_conf()")
+        until(lambda: site.value("show synchronous_commit") == "local")
+        site.sql("checkpoint")  # the checkpointer is the one to announce that setting
+        stuck = "from pg_stat_activity where wait_event = 'SyncRep'"
+        with site.db, psycopg.connect(site.url, autocommit=True) as application:
+            application.execute("set synchronous_commit = on")
+            pool.submit(application.execute, "insert into log values (500, %s)", [at(DAY1)])
+            try:
+                until(lambda: site.sql(f"select pid {stuck}"))
+                with after_the_gate(site) as plan, pytest.raises(LockedOut):
+                    plan().prove()
+                assert 500 in [record["id"] for record in site.records()]
+            finally:
+                site.sql(f"select pg_cancel_backend(pid) {stuck}")
+
+
+def test_pages_are_counted_only_on_the_server_that_has_the_lease(daily):
+    with pytest.raises(DatabaseUnavailable, match="terminating"), after_the_gate(daily) as plan:
+        daily.end_leases()
+        with pytest.raises(DatabaseUnavailable, match="lease"):
+            plan().prove()
+
+
+def test_a_row_far_into_a_large_partition_is_counted(site):
+    create_log(site)
+    bounds = f"from (minvalue) to ('{at(DAY2, 0)}')"
+    site.sql(f"create table log_0 partition of log for values {bounds} with (fillfactor = 10)")
+    fill = "insert into log select n, %s, 'done', repeat('x', 900) from generate_series(1, 8300) n"
+    site.sql(fill, at(DAY1))
+    with proven(install(site.configure(limits={"batch_rows": 5000}))):
+        site.sql("insert into log values (0, %s, 'done', repeat('x', 900))", at(DAY1))
+    assert site.value("select ctid > '(8192,0)' from log where id = 0")
+
+
+def test_a_transaction_older_than_the_rows_does_not_stop_the_truncate(daily):
+    with psycopg.connect(daily.url) as older:
+        older.execute("select pg_current_xact_id()")
+        daily.sql("update log set note = 'newer'")
+        assert not only(daily.run(last=DAY1), Failed)
+    assert daily.value("select ctid = '(0,1)' from log_0")
