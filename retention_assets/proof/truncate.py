@@ -86,7 +86,6 @@ class _Counted(NamedTuple):
     oid: int
     first_page: int
     rows: int
-    pending: int
     newer_versions: bytes | None
 
 
@@ -173,7 +172,10 @@ class Truncation:
                 oldest_xid=str(oldest_xid),
             )
             with self._reader() as transaction:
-                return _Counted(leaf.oid, page, *transaction.rows(query)[0])
+                ((rows, pending, newer_versions),) = transaction.rows(query)
+            if pending:
+                raise NotTruncated("it has new pending rows")
+            return _Counted(leaf.oid, page, rows, newer_versions)
 
         places = (
             (leaf, page)
@@ -210,7 +212,7 @@ class Truncation:
         if obstacle := next(filter(None, (leaf.obstacle for leaf in leaves)), None):
             raise NotTruncated(obstacle)
         counted = set(self._giving_way(transaction, self._count(self._oldest_xid)))
-        if any(c.pending for c in counted) or any(c.rows for c in counted ^ self._proven):
+        if any(each.rows for each in counted ^ self._proven):
             raise NotTruncated(_CHANGED)
         if len(day.source.tables) > 1:
             self._giving_way(transaction, self._prove_blocks(self._reader))

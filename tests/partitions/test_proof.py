@@ -48,6 +48,28 @@ def proven(site):
             truncation.carry_out()
 
 
+def test_a_row_of_another_day_stops_it(site):
+    create_log(site)
+    add_partitions(site, "log", days=2)
+    add_rows(site)
+    with after_the_gate(install(site)) as plan, pytest.raises(NotTruncated, match="other rows"):
+        plan().prove()
+
+
+def test_a_rewrite_cannot_put_a_proven_row_in_the_place_of_one_that_stays(site):
+    create_log(site)
+    add_partitions(site, "log", offset=-8)
+    site.sql("insert into log select n, %s from generate_series(1, 9) n", at(DAY1))
+    site.sql("insert into log values (0, %s)", at(DAY1, -1))
+    with after_the_gate(install(site)) as plan:
+        truncation = plan("log where id = 0")
+        truncation.prove()
+        site.sql("cluster log_0 using log_0_pkey")
+        with pytest.raises(NotTruncated):
+            truncation.carry_out()
+    assert site.ids() == list(range(10))
+
+
 def test_a_new_row_cannot_stand_in_for_a_proven_one_before_the_count(daily):
     with after_the_gate(daily) as plan:
         daily.sql(f"begin; {SWAP}; commit")
