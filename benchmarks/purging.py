@@ -113,7 +113,8 @@ def writers(rig):
         p99, longest = quantiles(cost.latencies, n=100)[98], max(cost.latencies)
         return (
             f"{name}: p99 {p99:.1f} ms, longest {longest:.0f} ms, of {len(cost.latencies):,} "
-            f"transactions in {cost.seconds:.1f} s; longest wait {cost.longest_wait:.0f} ms"
+            f"transactions in {cost.seconds:.1f} s; longest wait {cost.longest_wait:.0f} ms; "
+            f"WAL {cost.wal / 1e6:,.0f} MB"
         )
 
     def during(name, dataset, way):
