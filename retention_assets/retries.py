@@ -2,6 +2,8 @@
 
 import logging
 import time
+from functools import cached_property
+from typing import Any
 
 from tenacity import (
     RetryCallState,
@@ -25,13 +27,21 @@ def retrying(limits: Limits, subject: str) -> Retrying:
         cause = state.outcome and state.outcome.exception()
         log.warning("%s: trying again in %g s. %s", subject, state.upcoming_sleep, cause)
 
-    return Retrying(
+    return _Retrying(
         retry=retry_if_exception_type(Unavailable),
         stop=_OutOfAttempts(limits.attempts),
         wait=wait_exponential(multiplier=0.5, max=60),
         before_sleep=tell,
         reraise=True,
     )
+
+
+class _Retrying(Retrying):
+    """One thread may begin its loop and another go on. Tenacity keeps statistics by thread."""
+
+    @cached_property
+    def statistics(self) -> dict[str, Any]:
+        return {}
 
 
 class _OutOfAttempts:

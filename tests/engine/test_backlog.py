@@ -8,8 +8,8 @@ import pytest
 
 from retention_assets.days import days_between
 from retention_assets.run.catch_up import Request, run
-from retention_assets.run.outcomes import Archived, Gated, Purged
-from tests.support.site import DAY3, at, until
+from retention_assets.run.outcomes import Archived, Failed, Gated, Purged
+from tests.support.site import DAY3, at, only, until
 
 DAYS = days_between(DAY3 - timedelta(9), DAY3)
 LEASES = """select count(*) from pg_locks join pg_database d on d.oid = database
@@ -83,3 +83,17 @@ def test_a_run_that_is_stopped_does_not_wait_for_the_next_day_and_purges_none_of
     assert len(site.ids()) == 2 * len(DAYS[1:])
     assert {type(outcome) for outcome in site.run()} == {Archived, Gated, Purged}
     assert site.ids() == []
+
+
+def test_a_column_that_is_added_in_the_middle_is_in_every_day_that_is_purged_after_it(site):
+    install(site.configure(limits={"attempts": 2}))
+
+    with running(site) as outcomes:
+        assert [type(next(outcomes)) for _ in range(3)] == [Archived, Gated, Purged]
+        assert archived_days(site) == DAYS[:2]
+        site.sql("alter table log add added int default 7")
+        assert [failed.day for failed in only(outcomes, Failed)] == [DAYS[1]]
+    site.run()
+
+    assert site.ids() == []
+    assert all([record["added"] for record in site.records(day)] == [7, 7] for day in DAYS[1:])
