@@ -34,7 +34,10 @@ _ROWS = "(select count(*) from (select from {table} where {day} limit {most}) ro
 class Ahead:
     """For one source. Ask for the `outcomes` of its days in order, and close it."""
 
-    def __init__(self, services: Services, days: Sequence[Due], work: Callable[[Due], Outcomes]):
+    def __init__(
+        self, services: Services, days: Sequence[Due], work: Callable[[Due, bool], Outcomes]
+    ) -> None:
+        """`work` is also told whether its day is begun ahead."""
         self._services, self._work = services, work
         # Only a first revision, since a later one is compared with what the purges have left.
         self._following = {
@@ -49,11 +52,11 @@ class Ahead:
 
     def outcomes(self, due: Due) -> Outcomes:
         following = self._following.get(due.entry.archive_date)
-        with closing(self._begun.outcomes() if self._begun else self._work(due)) as outcomes:
+        with closing(self._begun.outcomes() if self._begun else self._work(due, False)) as outcomes:
             self._begun = None
             for outcome in outcomes:
                 if following and self._may_overlap(outcome, following):
-                    self._begun = _Begun(self._work(following))
+                    self._begun = _Begun(self._work(following, True))
                 yield outcome
 
     def close(self) -> None:

@@ -189,15 +189,15 @@ class _Round:
         archived = {due.entry.archive_date for due in changed}
         days = [d for d in days if (d.entry.source, d.entry.archive_date) not in self.failed]
 
-        def work(due: Due) -> Outcomes:
-            return self._day(due, archived=due.entry.archive_date in archived)
+        def work(due: Due, is_ahead: bool) -> Outcomes:
+            return self._day(due, due.entry.archive_date in archived, inspected=is_ahead)
 
         with closing(Ahead(self.services, days, work)) as ahead:
             for due in days:
                 with closing(ahead.outcomes(due)) as outcomes:
                     yield due, outcomes
 
-    def _day(self, due: Due, archived: bool) -> Outcomes:
+    def _day(self, due: Due, archived: bool, *, inspected: bool) -> Outcomes:
         services, request = self.services, self.request
         entry, source, day = due.entry, due.entry.source, due.entry.archive_date
         purge = request.purge and not self.together
@@ -214,7 +214,7 @@ class _Round:
                 )
             )
             if archive or (purge and (archived or not planned_wait(services, entry))):
-                steps = Steps(archive=archive, purge=purge, allow_late=archived)
+                steps = Steps(archive, purge=purge, allow_late=archived, inspected=inspected)
                 yield from work_on_day(services, source, day, steps)
                 if purge or (source, day) in self.failed:
                     return

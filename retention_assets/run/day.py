@@ -31,6 +31,8 @@ class Steps:
     purge: bool = False
     allow_late: bool = False
     """This run has archived the day already, so a record that came since fails nothing."""
+    inspected: bool = False
+    """The day before has just been archived, so the source is known to be as it was inspected."""
 
 
 def work_on_day(services: Services, source: str, day: date, steps: Steps) -> Iterator[Outcome]:
@@ -97,6 +99,7 @@ class _Sequence:
 
     def attempt(self) -> Iterator[Outcome]:
         services, steps = self._services, self._steps
+        inspected, self._steps = steps.inspected, replace(steps, inspected=False)  # not on a retry
         services.journal(self._source)  # first, since it may refill the ledger
         if steps.purge and not steps.archive:  # a day that must wait is not worth a gate
             entry = services.ledger(self._source).entry(self._day)
@@ -104,7 +107,7 @@ class _Sequence:
                 yield waiting
                 return
         with (
-            services.lease(self._source, self._day) as day,
+            services.lease(self._source, self._day, inspected=inspected) as day,
             locating_invalid_text(services.database, day.source, day.date),
             self._noting_edits(day),
         ):

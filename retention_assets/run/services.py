@@ -137,17 +137,23 @@ class Services:
         return inspection
 
     @contextmanager
-    def lease(self, source: str, day: date, *, writes: bool = True) -> Iterator[LeasedDay]:
+    def lease(
+        self, source: str, day: date, *, writes: bool = True, inspected: bool = False
+    ) -> Iterator[LeasedDay]:
         """Waits until no other worker has the day."""
-        with self.leases(source, [day], writes=writes) as (leased,):
+        with self.leases(source, [day], writes=writes, inspected=inspected) as (leased,):
             yield leased
 
     @contextmanager
     def leases(
-        self, source: str, days: Collection[date], *, writes: bool = True
+        self, source: str, days: Collection[date], *, writes: bool = True, inspected: bool = False
     ) -> Iterator[list[LeasedDay]]:
-        """Unless it `writes` to the archive, the caller decides whether that may be another's."""
-        inspection, archive = self.register(source, days), self.archive(source)
+        """Unless it `writes` to the archive, the caller decides whether that may be another's.
+
+        If it was `inspected` a moment ago, we do not ask again. Snapshots and deletes still do.
+        """
+        inspection = self._inspections[source] if inspected else self.register(source, days)
+        archive = self.archive(source)
         finder = self.finders[source]
         journal = self.journal(source) if writes else Journal(self.ledger(source), archive)
         with lease_days(self.ledger(source), days) as leases:

@@ -32,8 +32,9 @@ def each_row(
         *skip(start),
     )
     fetch = [compose("fetch 1 from {cursor}", cursor=cursor), *skip(step - 1)]
-    while True:
-        for result in transaction.raw(*fetch * per_trip)[:: len(fetch)]:
+    # The first trip asks for one row, since a small day has none.
+    for rows in itertools.chain([1], itertools.repeat(per_trip)):
+        for result in transaction.raw(*fetch * rows)[:: len(fetch)]:
             if not result.ntuples:
                 transaction.prepend(compose("close {cursor}", cursor=cursor))
                 return
