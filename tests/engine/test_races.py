@@ -179,6 +179,16 @@ def test_a_write_to_the_ledger_needs_the_lease_and_no_other_error_is_taken_for_i
     assert not log.entry().waiting
 
 
+def test_a_worker_that_is_alive_keeps_its_lease_for_longer_than_the_limit(log):
+    with log.configure(limits={"lease": "1s"}).services() as services:
+        with services.lease("log", DAY1):
+            pass  # one that ends before its first beat
+        with services.lease("log", DAY1) as day:
+            log.sql("select pg_sleep(1.5)")
+            day.lease.write(day.ledger.purge_requested(DAY1))
+    assert log.entry().waiting
+
+
 def test_the_boundary_has_moved_by_the_time_the_first_rows_are_gone(log):
     seen = []
     after_first_block(
