@@ -43,7 +43,7 @@ class RowFinder:
         self._noted: dict[date, _Noted] = {}
         self._checked: tuple[Snapshot, date] | None = None
         self._last_cut: tuple[Ctids | None, list[Span]] = None, []
-        self._met_a_lock = False
+        self._met_a_lock: set[date] = set()
 
     def whole_day(self, snapshot: Snapshot, day: date) -> Span:
         """The span of the whole day. It has ctids unless an index finds the day's rows."""
@@ -86,11 +86,11 @@ class RowFinder:
         lot = next(lot for lot in in_lots(snapshot.source, others | {day}) if day in lot)
         # An earlier day that is noted already is most likely done.
         days = [each for each in lot if each >= day or each not in self._noted]
-        days = [day] if self._met_a_lock else days
+        days = [day] if day in self._met_a_lock else days
         try:
             found = note_days(snapshot, days)
         except LockNotAvailable:
-            self._met_a_lock = True  # it may be another day's partition, so the retry leaves those
+            self._met_a_lock.add(day)  # it may be another day's, so the retry scans this day alone
             raise
         for row in snapshot.transaction.rows(self._ledger.sql(_IN_THE_LEDGER, days=days)):
             self._noted[row.day] = _Noted(found[row.day], row.manifest_key, row.restores)

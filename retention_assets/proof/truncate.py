@@ -7,21 +7,25 @@ after the TRUNCATE. The slow part of the proof comes before the lock:
    show a commit before the primary does. Then we count the rows that are to go, page by page.
 2. The blocks must still have the versions that the gate proved, and as many rows as we counted.
    Those rows were there before the count and after it, so they are the ones that it met.
-3. With writers locked out, and the files not rewritten, we count again. A row whose transaction had
-   ended before the first count was met by that count. Both take a SHA-256 of the versions of any
-   newer rows, which must be the same. So no row has come or gone.
+3. With writers locked out, we count again. A row whose xmin is below the oldest id that was running
+   in step 1 was met by the first count. Any other row is newer, and both counts take a SHA-256 of
+   the newer versions. If the counts and digests agree, no row has come or gone. Nor has any moved
+   to another ctid, since `require_partitions_current` would show a rewrite.
 
 Other tables can make a record pending, or give it a child. So step 3 asks `final_when` again, and
 for a source with children it repeats step 2.
 
 TRUNCATE and COPY could fire triggers, so a leaf with any such `Leaf.obstacle` is refused. The rows
-that stay get new versions, with the same values. Readers wait only for the TRUNCATE itself. Once a
-writer has waited for a second, we give up.
+that stay get new versions, with the same values. Readers wait from the TRUNCATE to the commit. Once
+another statement has waited for about a second, we give up.
 """
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, closing, contextmanager
+from itertools import takewhile
+from threading import Event
 from typing import NamedTuple, TypeVar
 
 from psycopg.sql import SQL, Composable, Identifier
@@ -48,9 +52,13 @@ _PAGES_A_COUNT = 8192
 _MAX_STAYING_BYTES = 16 * 2**20
 _CHANGED = "rows changed after they were proven"
 
-# The server itself ends the transaction, and its locks, if this process stalls.
+# The server itself ends the transaction, and its locks, if this process stalls. The commit would
+# keep them while it waited for a synchronous standby. The purge's last write still waits for that.
 _BRIEFLY = settings(
-    lock_timeout="100ms", statement_timeout="1s", idle_in_transaction_session_timeout="1s"
+    lock_timeout="100ms",
+    statement_timeout="1s",
+    idle_in_transaction_session_timeout="1s",
+    synchronous_commit="local",
 )
 
 _OTHERS_HAVE_WAITED = """
@@ -92,7 +100,7 @@ class _Counted(NamedTuple):
 class Truncation:
     """Removes the rows of `verified.blocks`, and keeps those at the ctids of `staying`.
 
-    `prove` and `carry_out` raise `LockedOut` if another try may work, and else `NotTruncated`.
+    After `LockedOut` a step may be tried again. After `NotTruncated` the rows may go by DELETE.
     """
 
     def __init__(
@@ -112,6 +120,7 @@ class Truncation:
         """Steps 1 and 2."""
         try:
             with self._locking() as transaction:
+                self._require_lease(transaction)
                 oldest_xid = transaction.value(OLDEST_RUNNING)
             counted, rows = set(self._count(oldest_xid)), Counter[int]()
             with self._day.snapshot() as snapshot:
@@ -189,8 +198,9 @@ class Truncation:
     ) -> Generator[Mapping[int, int], None, None]:
         """Gives each block's count of rows by partition."""
         day = self._day
-        # No row may count twice. Spans do not overlap, and a proven row that also stays, such as a
-        # child that has gained a pending parent, is left out here and so changes the digest.
+        # No row may count twice. Spans do not overlap, and the gate refuses a child of two records.
+        # A proven row that also stays, such as a child that has gained a pending parent, is left
+        # out here and so changes the digest.
         staying = packed((oid, ctid) for oid, ctids in self._staying.items() for ctid in ctids)
 
         def prove(proof: BlockProof) -> Mapping[int, int]:
@@ -218,12 +228,20 @@ class Truncation:
             self._giving_way(transaction, self._prove_blocks(self._reader))
 
     def _giving_way(self, transaction: Transaction, work: Generator[T, None, None]) -> list[T]:
-        results = []
-        with closing(work):
-            for result in work:
-                results.append(result)
-                self._give_way(transaction)
-        return results
+        given_up = Event()
+
+        def results() -> list[T]:
+            with closing(work):
+                return list(takewhile(lambda _: not given_up.is_set(), work))
+
+        with ThreadPoolExecutor(1) as beside:
+            working = beside.submit(results)
+            try:
+                while wait([working], _LONGEST_WAIT / 20).not_done:
+                    self._give_way(transaction)
+            finally:
+                given_up.set()
+        return working.result()
 
     def _empty(self, transaction: Transaction) -> int:
         kept = [(leaf, ctids) for leaf in self._leaves if (ctids := self._staying.get(leaf.oid))]
@@ -262,15 +280,16 @@ class Truncation:
 
     @contextmanager
     def _reader(self) -> Iterator[Transaction]:
-        """The lease shows that it is on the server that will truncate.
-
-        So one that begins after the lock was granted sees the rows that the TRUNCATE will meet.
-        """
+        """One that begins under the lock sees the rows that the TRUNCATE will meet."""
         opening = [*reading(self._day.source), *BLOCK_SETTINGS]
         with self._purger.transaction("snapshot", opening) as transaction:
-            require_lease(transaction.value(compose("select {it}", it=self._day.lease.fence)))
+            self._require_lease(transaction)
             transaction.commit_with_next()
             yield transaction
+
+    def _require_lease(self, transaction: Transaction) -> None:
+        """It shows that the transaction is on the server that will truncate."""
+        require_lease(transaction.value(compose("select {it}", it=self._day.lease.fence)))
 
     def _bytes(self, transaction: Transaction) -> int:
         sizes = (compose(_SIZES, oid=leaf.oid) for leaf in self._leaves)

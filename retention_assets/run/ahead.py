@@ -84,7 +84,7 @@ class Ahead:
 
 def _count_rows(services: Services, name: str, days: list[date]) -> dict[date, int]:
     """Up to just over a small day's. Nothing, if the days of this source must not overlap."""
-    inspection = services.inspect(name)
+    inspection = services.register(name)
     source = inspection.source
     refers_to_itself = any(each.own and not each.followed for each in inspection.references)
     if (

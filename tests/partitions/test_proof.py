@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from retention_assets.archive.revision import archive_day
+from retention_assets.demo.postgres import throwaway_postgres
 from retention_assets.errors import DatabaseUnavailable, LockedOut
 from retention_assets.postgres.catalog.leaves import read_leaves
 from retention_assets.proof.gate import gate
@@ -18,6 +19,15 @@ from tests.support.site import DAY1, DAY2, Site, at, only, until
 
 SWAP = """savepoint s; delete from log where id = 7;
           insert into log select 999, min(at) from log"""
+WAITING_FOR_A_STANDBY = "from pg_stat_activity where wait_event = 'SyncRep'"
+
+
+def demand_a_standby(site):
+    """A synchronous one, which never comes."""
+    site.sql("alter system set synchronous_standby_names = 'absent'")
+    site.sql("select pg_reload_conf()")
+    until(lambda: site.value("show synchronous_standby_names"))
+    site.sql("checkpoint")  # the checkpointer is the one to announce that setting
 
 
 @contextmanager
@@ -151,21 +161,52 @@ def test_a_row_that_only_the_standby_shows_cannot_stand_in_for_an_unarchived_one
         add_rows(site, days=1)
         install(site).sql("insert into log values (777, %s)", at(DAY2))
         site.sql("alter system set synchronous_commit = local")
-        site.sql("alter system set synchronous_standby_names = 'absent'")
-        site.sql("select pg_reload_conf()")
-        until(lambda: site.value("show synchronous_commit") == "local")
-        site.sql("checkpoint")  # the checkpointer is the one to announce that setting
-        stuck = "from pg_stat_activity where wait_event = 'SyncRep'"
+        demand_a_standby(site)
         with site.db, psycopg.connect(site.url, autocommit=True) as application:
             application.execute("set synchronous_commit = on")
             pool.submit(application.execute, "insert into log values (500, %s)", [at(DAY1)])
             try:
-                until(lambda: site.sql(f"select pid {stuck}"))
+                until(lambda: site.sql(f"select pid {WAITING_FOR_A_STANDBY}"))
                 with after_the_gate(site) as plan, pytest.raises(LockedOut):
                     plan().prove()
                 assert 500 in [record["id"] for record in site.records()]
             finally:
-                site.sql(f"select pg_cancel_backend(pid) {stuck}")
+                site.sql(f"select pg_cancel_backend(pid) {WAITING_FOR_A_STANDBY}")
+
+
+@pytest.mark.parametrize("index", ["text_pattern_ops", "text_ops"])
+def test_a_child_of_two_records_cannot_stand_in_for_an_orphan(site, index):
+    site.sql("create extension citext")
+    create_log(site, "id bigint, at timestamptz not null, state text default 'done', note citext")
+    site.sql("create table item (ref citext, made timestamptz) partition by range (made)")
+    for table in ("log", "item"):
+        add_partitions(site, table)
+    site.sql(f"""insert into log select n, '{at(DAY1)}', 'done', 'r' || n
+                 from generate_series(1, 200) n;
+                 update log set note = 'R1' where id = 200;
+                 create unique index on log (note {index}, at); create index on item (ref, made);
+                 insert into item values ('r1', '{at(DAY1)}'), ('orphan', '{at(DAY1)}')""")
+    install(site, children={"items": {"table": "item", "join": {"ref": "note", "made": "at"}}})
+    assert "belong to several rows" in str(only(site.run(last=DAY1), Failed)[0].error)
+    assert len(site.texts("item")) == 2
+
+
+def test_its_commit_does_not_keep_the_lock_for_a_synchronous_standby(tmp_path):
+    with throwaway_postgres(fsync="off") as postgres:
+        site = Site(postgres.url, tmp_path)
+        create_log(site)
+        add_partitions(site, "log")
+        add_rows(site, days=1)
+        with site.db, after_the_gate(install(site)) as plan, ThreadPoolExecutor() as pool:
+            truncation = plan()
+            truncation.prove()
+            demand_a_standby(site)
+            truncating = pool.submit(truncation.carry_out)
+            until(lambda: truncating.done() or site.sql(f"select pid {WAITING_FOR_A_STANDBY}"))
+            waiting = site.sql(f"select pid {WAITING_FOR_A_STANDBY}")
+            site.sql("alter system reset synchronous_standby_names")
+            site.sql("select pg_reload_conf()")
+            assert (waiting, site.ids()) == ([], [5])
 
 
 def test_pages_are_counted_only_on_the_server_that_has_the_lease(daily):

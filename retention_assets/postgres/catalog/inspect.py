@@ -155,7 +155,7 @@ def _table(
         omitted=tuple(_column(column, types, money) for column in table.omitted),
         indexed=relation.searchable if position else relation.indexed,
         index_prefixes=relation.index_prefixes,
-        unique=relation.unique,
+        unique=relation.unique_by_equals,
         id_columns=frozenset(column.name for column in archived if column.is_an_id),
         bytes=relation.bytes,
     )

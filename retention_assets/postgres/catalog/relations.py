@@ -90,7 +90,15 @@ select i.indrelid as owner, i.indisprimary as is_primary, i.indisunique as is_un
        array(select a.attname::text
              from unnest(i.indkey::int2[]) with ordinality k (attnum, place)
              left join pg_attribute a on a.attrelid = i.indrelid and a.attnum = k.attnum
-             where k.place <= i.indnkeyatts order by k.place) as columns
+             where k.place <= i.indnkeyatts order by k.place) as columns,
+       not exists (
+           select from unnest(i.indkey::int2[], i.indclass::oid[], i.indcollation::oid[])
+                       k (attnum, class, coll)
+           join pg_attribute a on a.attrelid = i.indrelid and a.attnum = k.attnum
+           join pg_opclass o on o.oid = k.class
+           where not (opcdefault and k.coll = attcollation
+                      and (attcollation = 0 or atttypid in (opcintype, 'varchar'::regtype)))
+       ) as by_equals
 from pg_index i join pg_class c on c.oid = i.indexrelid join pg_am m on m.oid = c.relam
 where i.indrelid = any({partition_oids}::oid[]) and i.indisvalid"""
 
@@ -157,6 +165,8 @@ class Relation:
     columns: list[Attribute]
     primary_key: tuple[str, ...]
     unique: tuple[frozenset[str], ...]
+    unique_by_equals: tuple[frozenset[str], ...]
+    """Those whose index surely compares as a join does. Under `COLLATE "C"`, say, it may not."""
     indexed: frozenset[str]
     """The columns that lead a whole-table B-tree index, in every partition."""
     searchable: frozenset[str]
@@ -242,6 +252,7 @@ def read_relation(transaction: Transaction, oid: int) -> Relation:
         columns=columns,
         primary_key=next((tuple(index.columns) for index in own if index.is_primary), ()),
         unique=tuple(frozenset(index.columns) for index in own if index.is_unique),
+        unique_by_equals=tuple(frozenset(i.columns) for i in own if i.is_unique and i.by_equals),
         indexed=leading(b_trees),
         index_prefixes=frozenset(
             names
