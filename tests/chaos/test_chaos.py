@@ -7,6 +7,7 @@ import os
 import random
 import time
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
@@ -19,6 +20,7 @@ from tests.support.site import DAY1, DAY3, only, until
 from tests.support.tcp import Relay
 
 FAULTS = int(os.environ.get("CHAOS_FAULTS", "9"))
+BACKLOG = max(9, FAULTS // 4)
 SEED = int(os.environ.get("CHAOS_SEED", "1"))
 
 
@@ -55,6 +57,9 @@ def test_every_committed_row_is_online_or_restorable(reading_on, request, s3, bu
         url = replace(postgres, port=relay.port).url_for(site.db.info.dbname)
         site.use_bucket(proxy, bucket).configure(database={"url": url}, limits={"lease": "1s"})
         site.install(**SOURCES).run()
+        traffic.add_backlog(BACKLOG)
+        earlier = SOURCES["event"] | {"start_date": DAY1 - timedelta(BACKLOG)}
+        site.configure(sources=SOURCES | {"event": earlier})
         traffic.start()
         with Faults(site, relay, proxy, random.Random(SEED), replication) as faults:
             for number in range(FAULTS):
@@ -70,7 +75,7 @@ def test_every_committed_row_is_online_or_restorable(reading_on, request, s3, bu
     assert_nothing_lost(site, traffic.rows, "under_fire")
 
     site.run()  # reports the last edits
-    assert not only(site.run(first=DAY1, last=DAY3), Failed)
+    assert not only(site.run(last=DAY3), Failed)
     assert_nothing_lost(site, traffic.rows, "afterwards")
     for table in SOURCES:
         assert site.value(f"select count(*) from {table} where state <> 'pending'") == 0

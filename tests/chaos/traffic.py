@@ -68,6 +68,14 @@ class Traffic(threading.Thread):
         self._stopping = threading.Event()
         self._ended_well = False
 
+    def add_backlog(self, days):
+        """Small days of events before DAY1, which a run takes two at a time."""
+        with psycopg.connect(self._url) as connection:
+            for back in range(1, days + 1):
+                insert = f"{_INSERT.format(table='event')} returning id, t::text"
+                written = connection.execute(insert, {"at": at(DAY1, -24 * back), "rows": 9})
+                self.rows["event"].update(written.fetchall())
+
     def run(self):
         writes = list(_writes())
         with psycopg.connect(self._url, autocommit=True) as connection:

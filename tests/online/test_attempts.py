@@ -213,7 +213,7 @@ def test_a_cancelled_task_stays_cancelled_when_its_close_fails(open_log, relay, 
 
     with open_log(timeout=0.7) as log, pytest.raises(TimeoutError) as caught:
         asyncio.run(main(log))
-    assert isinstance(caught.value.__cause__.__cause__, CloseFailed)
+    assert isinstance(caught.value.__context__.__cause__, CloseFailed)
     assert "{'id': 1}" in caplog.text
 
 

@@ -223,7 +223,8 @@ class Replication:
 @contextmanager
 def replication(**standby_settings):
     with (
-        throwaway_postgres(**QUICK, wal_keep_size="1GB") as primary,
+        # A backup of the standby needs full pages.
+        throwaway_postgres(**QUICK | {"full_page_writes": "on"}, wal_keep_size="1GB") as primary,
         standby(primary, **standby_settings) as follower,
     ):
         yield Replication(primary, follower)
