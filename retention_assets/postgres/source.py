@@ -23,6 +23,7 @@ _LOCK_BY_READING = """begin
         raise serialization_failure using message = 'a table was truncated or rewritten';
     end if;
 end"""
+_PLAIN_WORDS = {"and", "or", "not", "is", "null", "true", "false", "in", "like", "between"}
 _SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"((?:[^"]|"")+)"|([\w$]+)""", re.DOTALL)
 
 
@@ -121,6 +122,13 @@ class Source:
     @property
     def final(self) -> Composable:
         return rule(self.config.final_when)
+
+    @property
+    def final_by_row_alone(self) -> bool:
+        """False unless `final_when` plainly looks at nothing but the row's own columns."""
+        own = {self.root.schema.name, *(column.name for column in self.root.schema.columns)}
+        others = names_in(self.config.final_when) - own - _PLAIN_WORDS
+        return all(not word or word.isdigit() for word in others)
 
     @property
     def scope(self) -> Composable:

@@ -12,8 +12,8 @@ after the TRUNCATE. The slow part of the proof comes before the lock:
    the newer versions. If the counts and digests agree, no row has come or gone. Nor has any moved
    to another ctid, since `require_partitions_current` would show a rewrite.
 
-Other tables can make a record pending, or give it a child. So step 3 asks `final_when` again, and
-for a source with children it repeats step 2.
+Other tables can make a record pending, or give it a child. So step 3 asks `final_when` again if
+it may look beyond the row, and for a source with children it repeats step 2.
 
 TRUNCATE and COPY could fire triggers, so a leaf with any such `Leaf.obstacle` is refused. The rows
 that stay get new versions, with the same values. Readers wait from the TRUNCATE to the commit. Once
@@ -165,6 +165,8 @@ class Truncation:
 
     def _count(self, oldest_xid: int) -> Generator[_Counted, None, None]:
         source = self._day.source
+        # An unchanged row gives the same answer, and asking would more than double the time.
+        final = SQL("true") if source.final_by_row_alone else source.final
         with self._reader() as transaction:
             sizes = transaction.raw(*(compose(_SIZES, oid=leaf.oid) for leaf in self._leaves))
 
@@ -174,7 +176,7 @@ class Truncation:
                 _COUNT,
                 leaf=leaf.sql,
                 alias=Identifier(leaf.table.schema.name),
-                final=source.final if leaf.table.parent is None else SQL("true"),
+                final=final if leaf.table.parent is None else SQL("true"),
                 first=f"({page},0)",
                 end=f"({page + _PAGES_A_COUNT},0)",
                 staying=self._staying.get(leaf.oid, []),
