@@ -1,8 +1,4 @@
-# The first Python 3.11 or newer that can make a venv. Choose another with `make PYTHON=...`.
-# The system's comes first, because it is built with optimizations and pyenv's is not.
-PYTHON ?= $(shell for python in /usr/bin/python3 python3 python3.13 python3.12 python3.11; do \
-	$$python -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
-	&& echo $$python && break; done)
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
@@ -11,7 +7,7 @@ export DAGSTER_DISABLE_TELEMETRY := true
 # Otherwise each process that a test or a benchmark starts would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui lint test test-slow test-floors bench postgres test-programs
+.PHONY: demo ui lint test test-slow bench postgres test-programs
 .NOTPARALLEL:
 
 demo: postgres
@@ -33,16 +29,6 @@ test: lint postgres
 test-slow: .venv/.installed-dev postgres
 	$(BIN)/pytest -n 2 -m slow
 
-# The command line's tests, with the lowest version of each dependency that pyproject.toml allows.
-FLOORS ?= .venv/floors
-test-floors: .venv/.installed-dev postgres
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(FLOORS)
-	$(BIN)/uv pip install --quiet --system-certs --python $(FLOORS) --resolution lowest-direct -r pyproject.toml \
-		--reinstall-package retention-assets .
-	$(BIN)/uv pip install --quiet --system-certs --python $(FLOORS) --constraint constraints.txt pytest
-	$(FLOORS)/bin/pytest tests/cli tests/production tests/restore/test_commands.py \
-		tests/query/test_query.py
-
 bench: .venv/.installed-dev postgres
 	$(BIN)/python -m benchmarks
 
@@ -53,8 +39,9 @@ test-programs: .venv/.installed-dev
 	$(BIN)/python -m scripts.install --all
 
 # pip is the last thing that venv writes, so an interrupted one is made again.
-$(BIN)/pip:
-	$(or $(PYTHON),$(error Found no Python 3.11 or newer: install one, or set PYTHON)) -m venv .venv
+$(BIN)/pip: .python-version
+	$(if $(shell command -v $(PYTHON)),,$(error Found no $(PYTHON): install it, or set PYTHON))
+	$(PYTHON) -m venv --clear .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .

@@ -23,7 +23,7 @@ class Cost:
     size_before: int = 0
     size_after: int = 0
     """Bytes of the application's tables, with their indexes."""
-    steps: tuple["Cost", ...] = ()
+    steps: tuple[Cost, ...] = ()
     latencies: tuple[float, ...] = ()
     """In milliseconds, of the application's transactions meanwhile, from when each was due."""
     longest_wait: float = 0

@@ -34,7 +34,7 @@ class Dataset:
     export: str = ""
     deletes: str = ""
     truncates: str = ""
-    base: "Dataset | None" = None
+    base: Dataset | None = None
     """`load` starts from a copy of this one."""
 
 

@@ -39,7 +39,7 @@ from pg_class where relnamespace = 'public'::regnamespace and relkind = 'r'
 class Copy:
     """A fresh database with one dataset, and a configuration that has only the defaults."""
 
-    rig: "Rig"
+    rig: Rig
     dataset: Dataset
     name: str
     url: str

@@ -90,7 +90,7 @@ class Damage(Mismatch):
         self.key = key
 
     @classmethod
-    def missing(cls, key: str) -> "Damage":
+    def missing(cls, key: str) -> Damage:
         return cls(key, "is missing", key, _NO_FILE)
 
     @property

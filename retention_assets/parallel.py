@@ -5,23 +5,19 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-CORES = min(4, os.cpu_count() or 1)
+CORES = min(4, os.process_cpu_count() or 1)
 """Threads for compressing and hashing, which need no connection."""
 
 
-def in_order(
+def in_order[Item, Result](
     work: Callable[[Item], Result],
     items: Iterable[Item],
     workers: int,
     ahead: int = 2,
     *,
     paced: bool = False,
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Like `map`, but at most `workers + ahead` items are taken before their results are.
 
     A lone item is not worth a thread. To find out, two are taken before the first is begun, unless

@@ -109,7 +109,7 @@ class Tree:
     """To its parent."""
     secrets: list[str]
     """The columns that look as if they hold passwords, tokens or the like."""
-    children: list["Tree"] = field(default_factory=list)
+    children: list[Tree] = field(default_factory=list)
     others: list[tuple[ForeignKey, str]] = field(default_factory=list)
     """Each foreign key that refers to it from a table that is not archived, and that table."""
 

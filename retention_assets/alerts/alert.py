@@ -59,7 +59,7 @@ class Alert(BaseModel):
     resolves: str | None = None
     """In a closing message, the id of the last alert about the fault."""
 
-    def closing(self) -> "Alert":
+    def closing(self) -> Alert:
         return Alert(
             kind="resolved",
             summary=f"resolved: {self.summary}",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
-from itertools import chain, islice
+from itertools import batched, chain
 from typing import Any
 
 from psycopg.errors import DataError, IntegrityError
@@ -140,8 +140,7 @@ def _keys(
 
     lines = chain.from_iterable(old.blocks() if columns else ())
     keys = ((number, key) for number, _, text in lines if (key := values(text)))
-    while lot := dict(islice(keys, _KEYS_PER_STATEMENT)):
-        yield lot
+    return map(dict, batched(keys, _KEYS_PER_STATEMENT, strict=False))
 
 
 def _online_in_other_days(day: LeasedDay, old: Excerpt, key: Sequence[str]) -> Iterator[Any]:
@@ -158,7 +157,7 @@ def _online_in_other_days(day: LeasedDay, old: Excerpt, key: Sequence[str]) -> I
                 try:
                     has_rows = not within or transaction.value(compose(_ANY_ROW, **parts))
                     rows = transaction.rows(compose(_WITH_THESE_KEYS, **parts)) if has_rows else []
-                except (DataError, IntegrityError):
+                except DataError, IntegrityError:
                     return  # the type no longer takes an old key, as after an enum's rename
             yield from rows
 

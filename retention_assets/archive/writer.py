@@ -90,9 +90,7 @@ class ObjectWriter:
         keys = keys_of(pending, self._day.source.definition)
         return block.model_copy(update={"pending_keys": keys})
 
-    def _render_day(
-        self, whole: Span, cut_like: Sequence[Block]
-    ) -> Generator[_Rendered, None, None]:
+    def _render_day(self, whole: Span, cut_like: Sequence[Block]) -> Generator[_Rendered]:
         day, snapshot = self._day, self._snapshot
         if len(cut_like) > 1:
             rows = max(block.records for block in cut_like)

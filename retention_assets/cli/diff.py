@@ -48,7 +48,7 @@ def diff(
         warn_of_expiry(archive, expired)
         raise ConfigError(f"The store has nothing for {source} from {first} to {last}.")
 
-    def changes() -> Iterator["RecordChange"]:
+    def changes() -> Iterator[RecordChange]:
         for history in days:
             try:
                 for change in changes_of(archive, history.newest):
@@ -82,7 +82,7 @@ def diff(
     raise typer.Exit(int(bool(damaged)))
 
 
-def _record_as_text(change: "RecordChange", values: bool) -> Iterator[str]:
+def _record_as_text(change: RecordChange, values: bool) -> Iterator[str]:
     revisions = f"revision {change.old.revision} to {change.new.revision}"
     own, *details = _row_as_text(change.own, f"line {change.line}", values)
     yield f"{change.old.day}  {revisions}  {own}" + " while pending" * (not change.was_final)
@@ -91,7 +91,7 @@ def _record_as_text(change: "RecordChange", values: bool) -> Iterator[str]:
         yield from (f"    {line}" for line in _row_as_text(child, "row", values))
 
 
-def _row_as_text(change: "RowChange", without_key: str, values: bool) -> Iterator[str]:
+def _row_as_text(change: RowChange, without_key: str, values: bool) -> Iterator[str]:
     key = ", ".join(f"{name}={text}" for name, text in change.key.items())
     columns = f": {', '.join(change.columns)}" if change.columns else ""
     yield f"{change.table} {key or without_key} {_VERBS[change.kind]}{columns}"
@@ -100,7 +100,7 @@ def _row_as_text(change: "RowChange", without_key: str, values: bool) -> Iterato
         yield from [f"  {change.row}"] if change.row else []
 
 
-def _record_as_json(change: "RecordChange", values: bool) -> str:
+def _record_as_json(change: RecordChange, values: bool) -> str:
     facts = {
         "day": str(change.old.day),
         "old_revision": change.old.revision,
@@ -115,7 +115,7 @@ def _record_as_json(change: "RecordChange", values: bool) -> str:
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text.replace("\t", " "))
 
 
-def _row_as_json(change: "RowChange", values: bool) -> dict[str, str]:
+def _row_as_json(change: RowChange, values: bool) -> dict[str, str]:
     fields = {
         "table": json.dumps(change.table),
         "key": _object(change.key) if change.key else "null",

@@ -45,7 +45,7 @@ def config_file(invocation: typer.Context, given: Path | None) -> Path | None:
     return path and Path(path)
 
 
-def read_config(invocation: typer.Context, given: Path | None) -> "Config":
+def read_config(invocation: typer.Context, given: Path | None) -> Config:
     from retention_assets.config import load_config
 
     return load_config(config_file(invocation, given))

@@ -79,7 +79,7 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
         )
 
 
-def _as_table(connection: "DuckDBPyConnection") -> str:
+def _as_table(connection: DuckDBPyConnection) -> str:
     from rich import box
     from rich.console import Console
     from rich.table import Table

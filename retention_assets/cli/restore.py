@@ -96,7 +96,7 @@ def restore(
         raise typer.Exit(1)
 
 
-def _print_left_out(done: "RestoreResult") -> None:
+def _print_left_out(done: RestoreResult) -> None:
     for key, each in sorted(done.left_out.items()):
         more = ", ..." * (len(each.lines) > len(each.keys))
         print(

@@ -26,7 +26,7 @@ DryRun = Annotated[
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Print each step of each day.")]
 
 
-def _run(config: "Config", request: "Request", report: "Report", *, dry_run: bool) -> None:
+def _run(config: Config, request: Request, report: Report, *, dry_run: bool) -> None:
     """Dagster is slow to start, so it takes part only if it has somewhere to record the run."""
     from retention_assets.run import catch_up
     from retention_assets.run.dry_run import dry_run as rehearse

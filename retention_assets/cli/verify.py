@@ -69,7 +69,7 @@ def verify(
 
 
 def _verify_source(
-    services: "Services",
+    services: Services,
     name: str,
     first: date | None,
     last: date | None,
@@ -84,7 +84,7 @@ def _verify_source(
     archive, ledger = services.archive(name), services.ledger(name)
     findings: list[dict[str, Any]] = []
 
-    def report(day: date | None, found: "tuple[Defect, ...]") -> None:
+    def report(day: date | None, found: tuple[Defect, ...]) -> None:
         for each in found:
             say(f"{name} {day or 'journal'}  {each}")
             facts = {"revision": each.revision, "superseded": each.superseded}

@@ -108,7 +108,7 @@ class EmailConfig(Section):
     to: Annotated[tuple[Address, ...], BeforeValidator(listed), Field(min_length=1)]
 
     @model_validator(mode="after")
-    def _safe_login(self) -> "EmailConfig":
+    def _safe_login(self) -> EmailConfig:
         if (self.username is None) != (self.password is None):
             raise ValueError("give both username and password, or neither")
         if self.password and self.security == "none":
@@ -133,7 +133,7 @@ class ChildConfig(Section):
     table: Text
     join: dict[Text, Text] = Field(min_length=1)
     omit_columns: Names = ()
-    children: dict[Text, "ChildConfig"] = Field(default_factory=dict)
+    children: dict[Text, ChildConfig] = Field(default_factory=dict)
 
 
 class SourceConfig(Section):
@@ -172,7 +172,7 @@ class Config(Section):
     sources: dict[AssetName, SourceConfig] = Field(min_length=1)
 
     @model_validator(mode="after")
-    def _keep_days_once_enabled(self) -> "Config":
+    def _keep_days_once_enabled(self) -> Config:
         if self.purge.enabled and any(self.keep_days(name) is None for name in self.sources):
             raise ValueError(
                 "purge.keep_days is required once purge.enabled is true: "

@@ -53,7 +53,7 @@ class Secret(Section):
         return {"value": value} if isinstance(value, str) else value
 
     @model_validator(mode="after")
-    def _one_form(self) -> "Secret":
+    def _one_form(self) -> Secret:
         if (self.env is None) == (self.value is None):
             raise ValueError("give the text itself, or {env: NAME}")
         if self.env and not re.fullmatch(r"[A-Za-z_][\w.-]*", self.env):
@@ -63,7 +63,7 @@ class Secret(Section):
         return self
 
     @classmethod
-    def of(cls, text: str) -> "Secret":
+    def of(cls, text: str) -> Secret:
         """Wraps text given in code. It is not checked for `${`, which a password may contain."""
         return cls.model_construct(value=text)
 
@@ -80,7 +80,7 @@ class Secret(Section):
 def parse_zone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         advice = "use a name such as Europe/Berlin"
         raise ValueError(f"{shown(name)!r} is not a time zone; {advice}") from None
     if name == "localtime":

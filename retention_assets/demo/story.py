@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 import yaml
@@ -35,7 +35,6 @@ DAYS = 4
 STUCK_ROWS = 458
 _ROWS_A_DAY = 25_000
 
-Kind = TypeVar("Kind")
 
 _QUESTION = "select result, count(*) from integration group by all order by all"
 _SIZE = "select sum(pg_total_relation_size(relid)) from pg_partition_tree('tb_integration_log')"
@@ -220,7 +219,7 @@ class _Story:
         return str(self._demo.connection.execute(_DIGEST.format(rows=rows)).fetchall()[0][0])
 
 
-def _only(kind: type[Kind], outcomes: list[Outcome]) -> list[Kind]:
+def _only[Kind](kind: type[Kind], outcomes: list[Outcome]) -> list[Kind]:
     return [outcome for outcome in outcomes if isinstance(outcome, kind)]
 
 

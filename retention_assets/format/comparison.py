@@ -48,7 +48,7 @@ class Excerpt:
     zones: Zones | None = None
     """Of the conversions that came after it, if zones.py has found them."""
 
-    def only(self, lines: LineSet) -> "Excerpt":
+    def only(self, lines: LineSet) -> Excerpt:
         return replace(self, lines=self.lines & lines)
 
     def blocks(self) -> Iterator[list[tuple[int, bool, bytes]]]:
@@ -151,7 +151,7 @@ class _Side:
         self._blocks = excerpt.blocks()
         self._table, self._columns, self._leftovers = table, columns, leftovers
 
-    def read_block(self, other: "_Side") -> None:
+    def read_block(self, other: _Side) -> None:
         ours, theirs = [], []
         for line in next(self._blocks):
             self.unread -= 1

@@ -39,7 +39,7 @@ class EntryKey:
         return f"{journal_folder(source_prefix, self.number)}{self.sha256}.json"
 
     @classmethod
-    def among(cls, keys: Iterable[str]) -> list["EntryKey"]:
+    def among(cls, keys: Iterable[str]) -> list[EntryKey]:
         found = filter(None, map(_ENTRY_KEY.search, keys))
         return sorted(cls(int(parts[1]), parts[2]) for parts in found)
 
@@ -51,7 +51,7 @@ class Server(Frozen):
     started_at: datetime
     address: str
 
-    def is_same(self, other: "Server") -> bool:
+    def is_same(self, other: Server) -> bool:
         return (self.database_id, self.started_at) == (other.database_id, other.started_at)
 
     def __str__(self) -> str:
@@ -144,13 +144,13 @@ class JournalEntry(Head):
         return self.model_dump_json(exclude_defaults=True).encode() + b"\n"
 
     @classmethod
-    def from_bytes(cls, key: str, expected: EntryKey, content: bytes) -> "JournalEntry":
+    def from_bytes(cls, key: str, expected: EntryKey, content: bytes) -> JournalEntry:
         Damage.require(key, "SHA-256", expected.sha256, sha256(content))
         try:
             fields = json.loads(content)
             require_known(f"journal entry {key}", fields)
             entry = cls.model_validate(fields)
-        except (ValueError, AttributeError, ValidationError):
+        except ValueError, AttributeError, ValidationError:
             raise Damage(key, "is no journal entry", "a journal entry", "other bytes") from None
         Damage.require(key, "number", expected.number, entry.number)
         return entry

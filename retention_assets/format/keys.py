@@ -63,7 +63,7 @@ class RevisionKey:
         return datetime.fromisoformat(f"{self.stamp[:15]}.{self.stamp[15:]}Z")
 
     @classmethod
-    def named(cls, folder: str, name: str) -> "RevisionKey":
+    def named(cls, folder: str, name: str) -> RevisionKey:
         """Where a revision lies in a day's folder, even after the store was copied elsewhere."""
         key = cls.parse(folder + name + _MANIFEST)
         if key is None:
@@ -73,19 +73,19 @@ class RevisionKey:
         return key
 
     @classmethod
-    def new(cls, folder: str, day: date, revision: int, snapshot_at: datetime) -> "RevisionKey":
+    def new(cls, folder: str, day: date, revision: int, snapshot_at: datetime) -> RevisionKey:
         """Unique to one attempt, because some stores would let a second writer overwrite."""
         stamp = stamp_of(snapshot_at)
         name = f"r{revision:06d}-{stamp}Z-{secrets.token_hex(4)}"
         return cls(day, revision, stamp, folder + name + _MANIFEST)
 
     @classmethod
-    def among(cls, keys: Iterable[str]) -> list["RevisionKey"]:
+    def among(cls, keys: Iterable[str]) -> list[RevisionKey]:
         """The revisions whose manifests are in a listing, oldest first."""
         return sorted(filter(None, map(cls.parse, keys)))
 
     @classmethod
-    def parse(cls, key: str | None) -> "RevisionKey | None":
+    def parse(cls, key: str | None) -> RevisionKey | None:
         """None for any key that is not a manifest's."""
         parts = _MANIFEST_KEY.search(key or "")
         if key and parts:

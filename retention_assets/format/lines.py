@@ -21,15 +21,15 @@ class LineSet:
         self.ranges = tuple(merged)
 
     @classmethod
-    def of(cls, numbers: Iterable[int]) -> "LineSet":
+    def of(cls, numbers: Iterable[int]) -> LineSet:
         return cls(range(number, number + 1) for number in numbers)
 
     @classmethod
-    def union(cls, sets: Iterable["LineSet"]) -> "LineSet":
+    def union(cls, sets: Iterable[LineSet]) -> LineSet:
         return cls(each for lines in sets for each in lines.ranges)
 
     @classmethod
-    def parse(cls, text: "str | LineSet") -> "LineSet":
+    def parse(cls, text: str | LineSet) -> LineSet:
         """From text such as `1-9,12`."""
         if isinstance(text, LineSet):
             return text
@@ -38,7 +38,7 @@ class LineSet:
             raise ValueError("write lines as 1-9,12")
         return cls(range(int(part[1]), int(part[2] or part[1]) + 1) for part in parts if part)
 
-    def within(self, bounds: range) -> "LineSet":
+    def within(self, bounds: range) -> LineSet:
         """The lines inside `bounds`. Its cost follows the result, not the whole set."""
         first = bisect_right(self.ranges, bounds.start, key=lambda each: each.stop)
         last = bisect_right(self.ranges, bounds.stop, key=lambda each: each.start)
@@ -47,16 +47,16 @@ class LineSet:
             for each in self.ranges[first:last]
         )
 
-    def __or__(self, other: "LineSet") -> "LineSet":
+    def __or__(self, other: LineSet) -> LineSet:
         return LineSet(self.ranges + other.ranges)
 
-    def __and__(self, other: "LineSet") -> "LineSet":
+    def __and__(self, other: LineSet) -> LineSet:
         return LineSet.union(map(self.within, other.ranges))
 
-    def __sub__(self, other: "LineSet") -> "LineSet":
+    def __sub__(self, other: LineSet) -> LineSet:
         starts = [0, *(each.stop for each in other.ranges)]
         stops = [*(each.start for each in other.ranges), self.ranges[-1].stop if self else 0]
-        return LineSet.union(map(self.within, map(range, starts, stops)))
+        return LineSet.union(map(self.within, map(range, starts, stops, strict=False)))
 
     def __iter__(self) -> Iterator[int]:
         return (number for each in self.ranges for number in each)

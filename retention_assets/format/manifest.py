@@ -150,11 +150,11 @@ class Manifest(Definition):
         return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
     @classmethod
-    def from_bytes(cls, key: str, content: bytes) -> "Manifest":
+    def from_bytes(cls, key: str, content: bytes) -> Manifest:
         try:
             fields = json.loads(content)
             stated = fields.pop("checksum")
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except ValueError, KeyError, TypeError, AttributeError:
             raise Damage(key, "is not JSON with a checksum", "a manifest", "other bytes") from None
         Damage.require(key, "checksum", stated, _checksum(fields))
         require_known(f"manifest {key}", fields)

@@ -33,7 +33,7 @@ class CatchUp(Config):
     )
 
     @classmethod
-    def of(cls, request: Request) -> "CatchUp":
+    def of(cls, request: Request) -> CatchUp:
         first, last = (str(day) if day else None for day in (request.first, request.last))
         as_text = {"sources": list(request.sources), "first": first, "last": last}
         fields: dict[str, Any] = vars(request) | as_text

@@ -56,7 +56,7 @@ class Fault(Frozen):
     error_type: str = ""
 
     @classmethod
-    def of(cls, failed: Failed | RetentionError) -> "Fault":
+    def of(cls, failed: Failed | RetentionError) -> Fault:
         if isinstance(failed, RetentionError):
             outage = isinstance(failed, Unavailable)
             return cls(message=str(failed), outage=outage, error_type=type(failed).__name__)

@@ -16,7 +16,7 @@ class Names:
     key_prefix: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, key_prefix: str | Sequence[str]) -> "Names":
+    def of(cls, key_prefix: str | Sequence[str]) -> Names:
         """A prefix given as text has `/` between its parts."""
         parts = filter(None, key_prefix.split("/")) if isinstance(key_prefix, str) else key_prefix
         names = cls(tuple(parts))

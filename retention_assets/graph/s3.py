@@ -20,7 +20,7 @@ _OF_THE_STORE = ("use_unsigned_session", "max_attempts", "use_ssl", "verify")
 class ArchiveS3Resource(S3Resource):
     """Credentials for the archive's bucket. Without any, boto3's usual chain applies."""
 
-    def get_client(self, store: StoreConfig | None = None) -> "S3Client":
+    def get_client(self, store: StoreConfig | None = None) -> S3Client:
         """`store` has what S3Resource lacks: addressing style, CA bundle and timeout."""
         for name in _OF_THE_STORE:
             if getattr(self, name) != S3Resource.model_fields[name].default:

@@ -32,7 +32,7 @@ class Defect:
         return self.subject + " The history does not need it." * self.superseded
 
     @classmethod
-    def of(cls, fault: Mismatch, revision: str | None = None, superseded: bool = False) -> "Defect":
+    def of(cls, fault: Mismatch, revision: str | None = None, superseded: bool = False) -> Defect:
         return cls(fault.problem, fault.expected, fault.found, revision, superseded)
 
 

@@ -22,8 +22,8 @@ class Type(Struct, frozen=True, omit_defaults=True):
     whole: int | None = None
     """A decimal's digits before the point. None if it takes all that `scale` leaves."""
     scale: int = 0
-    element: "Type | None" = None
-    fields: "tuple[tuple[str, Type], ...]" = ()
+    element: Type | None = None
+    fields: tuple[tuple[str, Type], ...] = ()
     ignores_exact: bool = False
     """The line has the amount of money, and its side field only what a restore needs."""
 

@@ -96,9 +96,7 @@ def _lines(excerpt: Excerpt) -> Iterator[tuple[int, bool, bytes]]:
     return (line for block in excerpt.blocks() for line in block)
 
 
-def _closest(
-    successors: sqlite3.Connection, rows: "_Rows", row: "_Row", key: str
-) -> list[RowChange]:
+def _closest(successors: sqlite3.Connection, rows: _Rows, row: _Row, key: str) -> list[RowChange]:
     """In a table with no key, several new lines can have the old one's time."""
     query = "select rowid, text from new where key = ? order by rowid limit ?"
     candidates = successors.execute(query, [key, _CANDIDATES])

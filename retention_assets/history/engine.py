@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -27,8 +27,7 @@ from retention_assets.history.column_types import (
 from retention_assets.parallel import in_order
 from retention_assets.store.archive import Unpack
 
-Result = TypeVar("Result")
-Blocks = Generator[tuple[Type, Unpack], None, None]
+Blocks = Generator[tuple[Type, Unpack]]
 """Each with the type that its lines were written as."""
 
 _ANSWER_NAME = "the answer"
@@ -73,7 +72,7 @@ def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
-def execute(
+def execute[Result](
     sql: str,
     names: Collection[str],
     load: Callable[[str], Table],
@@ -99,7 +98,7 @@ def execute(
             return _consume(connection, select, consume, feeds)
 
 
-def read_whole(
+def read_whole[Result](
     connection: DuckDBPyConnection, table: Table, consume: Callable[[DuckDBPyConnection], Result]
 ) -> Result:
     """As `execute` with all of one table, but many tables can share the cost of connecting."""
@@ -225,16 +224,16 @@ def _needed_columns(
     try:
         if not json.loads(text, object_hook=note)["error"]:
             return needed
-    except (RecursionError, KeyError):
+    except RecursionError, KeyError:
         pass
     return {name: set(range(len(table.type.fields))) for name, table in tables.items()}
 
 
-def _consume(
+def _consume[Result](
     connection: DuckDBPyConnection,
     select: str,
     consume: Callable[[DuckDBPyConnection], Result],
-    feeds: dict[str, "_Feed"],
+    feeds: dict[str, _Feed],
 ) -> Result:
     try:
         for name, feed in feeds.items():
@@ -272,7 +271,7 @@ class _Feed:
         self._positions = [n for n in range(len(self._columns)) if n in needed] or [0]
         self._wanted = struct_of(table.type.fields[n] for n in self._positions)
         self._schema = pa.schema(arrow_type(self._wanted))
-        self._scans: list[Generator[pa.RecordBatch, None, None]] = []
+        self._scans: list[Generator[pa.RecordBatch]] = []
         self.error: Exception | None = None
         """What stopped a scan. Arrow passes on only its text."""
 
@@ -296,7 +295,7 @@ class _Feed:
         for scan in self._scans:
             scan.close()
 
-    def _batches(self) -> Generator[pa.RecordBatch, None, None]:
+    def _batches(self) -> Generator[pa.RecordBatch]:
         # Parsing holds the GIL and inflating does not, so two threads take turns. Without the
         # lock they fall into step, and then neither is parsing while both inflate.
         turn = Lock()

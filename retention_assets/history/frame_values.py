@@ -59,7 +59,7 @@ def _apply_exact(rows: list[Record], definition: Definition, path: str) -> None:
             )
 
 
-def to_series(values: list[Any], kind: str | None) -> "pd.Series[Any]":
+def to_series(values: list[Any], kind: str | None) -> pd.Series[Any]:
     """From values as JSON gives them, and the `Type.kind` of their column."""
     if kind in (None, *NESTED):
         return pd.Series(values, dtype=object)

@@ -111,7 +111,7 @@ def _copy(connection: DuckDBPyConnection, values: str, path: Path, options: str)
     return int(connection.execute(statement).fetchall()[0][0])
 
 
-def fetch_frame(connection: DuckDBPyConnection) -> "pd.DataFrame":
+def fetch_frame(connection: DuckDBPyConnection) -> pd.DataFrame:
     """With the dtypes that `read_archive` gives."""
     # The command line needs no frames.
     import pandas as pd

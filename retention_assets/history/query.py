@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Answer:
-    frame: "pd.DataFrame | None"
+    frame: pd.DataFrame | None
     """None if the rows went to a file."""
     rows: int
     coverage: dict[str, Coverage]

@@ -37,10 +37,10 @@ class Part:
     """Those of `lines` that something other than a purge deleted."""
 
     @classmethod
-    def of(cls, revision: Revision, listed: Earlier) -> "Part":
+    def of(cls, revision: Revision, listed: Earlier) -> Part:
         return cls(revision, listed.purged | listed.vanished, listed.vanished)
 
-    def only(self, lines: LineSet) -> "Part":
+    def only(self, lines: LineSet) -> Part:
         return Part(self.revision, self.lines & lines, self.vanished & lines)
 
 
@@ -152,9 +152,7 @@ def history_as_of(archive: SourceArchive, revision: Revision) -> DayHistory:
     return DayHistory(day, (*earlier, Part(revision, revision.manifest.lines)))
 
 
-def read_history(
-    archive: SourceArchive, history: DayHistory
-) -> Generator[tuple[Manifest, bytes], None, None]:
+def read_history(archive: SourceArchive, history: DayHistory) -> Generator[tuple[Manifest, bytes]]:
     """The day's lines, a block at a time and never an empty one, with the manifest that fits them.
 
     Each block is verified before it is given out. `Damage` may come after the first blocks.
@@ -165,7 +163,7 @@ def read_history(
                 yield part.revision.manifest, lines
 
 
-def read_part(archive: SourceArchive, part: Part) -> Generator[tuple[LineSet, bytes], None, None]:
+def read_part(archive: SourceArchive, part: Part) -> Generator[tuple[LineSet, bytes]]:
     """Each block's share of the part: the numbers of its lines, and their text."""
     with closing(fetch_part(archive, part)) as blocks:
         yield from in_order(lambda block: (block[0], block[1]()), blocks, CORES)
@@ -188,7 +186,7 @@ def pick(lines: bytes, numbers: Sequence[int], wanted: LineSet) -> bytes:
     return b"".join(texts[number] + b"\n" for number in wanted)
 
 
-def fetch_part(archive: SourceArchive, part: Part) -> Generator[tuple[LineSet, Unpack], None, None]:
+def fetch_part(archive: SourceArchive, part: Part) -> Generator[tuple[LineSet, Unpack]]:
     """As `read_part`, for a caller that has threads of its own to unpack the blocks."""
 
     def share(unpack: Unpack, extent: Extent, wanted: LineSet) -> bytes:

@@ -95,7 +95,7 @@ class Coverage:
         first: date,
         last: date,
         expired: Sequence[date] = (),
-    ) -> "Coverage":
+    ) -> Coverage:
         covered = tuple(each.day for each in days)
         return cls(
             source,

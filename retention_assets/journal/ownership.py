@@ -43,7 +43,7 @@ class Listing:
     sizes: Mapping[str, int]
 
     @classmethod
-    def take(cls, journal: Journal) -> "Listing":
+    def take(cls, journal: Journal) -> Listing:
         ledger, archive = journal.ledger, journal.archive
         return cls(
             in_ledger.read_state(ledger), ledger.entries(), archive.store.sizes(archive.prefix)

@@ -89,7 +89,7 @@ class JournalState:
             return self.head.previous_sha256
         return self.key.sha256 if self.key else None
 
-    def is_as(self, other: "JournalState") -> bool:
+    def is_as(self, other: JournalState) -> bool:
         return (self.key, self.unstored) == (other.key, other.unstored)
 
 

@@ -31,11 +31,11 @@ class Identity:
     database: str
 
     @classmethod
-    def of(cls, inspection: Inspection) -> "Identity":
+    def of(cls, inspection: Inspection) -> Identity:
         source = inspection.source
         return cls(source.timezone, source.root.label, source.root.schema.key, inspection.database)
 
-    def require_same(self, archived: "Identity", source: str) -> None:
+    def require_same(self, archived: Identity, source: str) -> None:
         """Otherwise the rows of two tables, or two kinds of day, would mix in one archive."""
         if archived.database != self.database:
             raise ConfigError(

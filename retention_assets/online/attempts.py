@@ -68,7 +68,7 @@ class AttemptLog:
         self.timeout = timeout
         self.rows = _AttemptTable(url, table, tuple(listed(key)), timeout, connections)
 
-    def attempt(self, /, **values: Any) -> "Attempt":
+    def attempt(self, /, **values: Any) -> Attempt:
         """For `with` or `async with`. `values` are the new row's columns."""
         return Attempt(self, values)
 

@@ -217,7 +217,7 @@ class Online:
 def _select(connection: Connection, query: Statements, statement: str) -> psycopg.Cursor[Any]:
     try:
         return borrow.select(connection, query.settings, statement)
-    except (psycopg.DataError, psycopg.errors.UndefinedFunction, UnicodeEncodeError):
+    except psycopg.DataError, psycopg.errors.UndefinedFunction, UnicodeEncodeError:
         raise _wrong_type() from None
     except psycopg.errors.UndefinedTable as error:
         raise ConfigError(f"{error.diag.message_primary}. Run `retention setup`.") from None
@@ -248,7 +248,7 @@ def _check_limit(limit: int) -> None:
 def _rendered(connection: Connection, part: Composable) -> str:
     try:
         return part.as_string(connection)
-    except (psycopg.DataError, psycopg.ProgrammingError, UnicodeEncodeError):
+    except psycopg.DataError, psycopg.ProgrammingError, UnicodeEncodeError:
         raise _wrong_type() from None
 
 

@@ -83,7 +83,7 @@ class Watcher:
     role, which needs no privilege to end that role's sessions.
     """
 
-    def __init__(self, connect: Callable[[], "Database"], lock_timeout: float) -> None:
+    def __init__(self, connect: Callable[[], Database], lock_timeout: float) -> None:
         self._connect = connect
         self._grace = lock_timeout
         self._interval = max(lock_timeout / 4, 0.02)
@@ -149,7 +149,7 @@ class Watcher:
                 stop.set()
             return not stop.is_set()
 
-    def _end_blockers(self, transaction: "Transaction") -> bool:
+    def _end_blockers(self, transaction: Transaction) -> bool:
         """Returns whether any transaction of ours blocks another session, however young it is."""
         with self._lock:
             tags = list(self._open)
@@ -170,7 +170,7 @@ class Watcher:
             transaction.raw(_READ_SESSIONS_AGAIN, compose(_END, tags=[w.tag for w in ending]))
         return bool(found)
 
-    def _stalling_replay(self, transaction: "Transaction", tags: list[str]) -> set[str]:
+    def _stalling_replay(self, transaction: Transaction, tags: list[str]) -> set[str]:
         """Only once the replay has stood at one place for `lock_timeout`."""
         rows, now = transaction.rows(compose(_STALLING, tags=tags)), time.monotonic()
         if not rows:

@@ -35,11 +35,11 @@ class Shape:
 
     name: str
     """The name of the built-in type, or "" for any other."""
-    element: "Shape | None" = None
-    fields: tuple[tuple[str, "Shape"], ...] = ()
-    bound: "Shape | None" = None
+    element: Shape | None = None
+    fields: tuple[tuple[str, Shape], ...] = ()
+    bound: Shape | None = None
     """A range's subtype."""
-    range: "Shape | None" = None
+    range: Shape | None = None
     """What a multirange is made of."""
 
     def holds(self, name: str) -> bool:

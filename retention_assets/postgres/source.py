@@ -94,7 +94,7 @@ class Source:
     days: tuple[date, ...] = ()
     """If set, only these days are read, so a child's other partitions can be left alone."""
 
-    def during(self, days: Collection[date]) -> "Source":
+    def during(self, days: Collection[date]) -> Source:
         return replace(self, days=tuple(days))
 
     @property

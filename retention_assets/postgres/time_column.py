@@ -39,7 +39,7 @@ class TimeColumn:
     per_second: int
 
     @classmethod
-    def of(cls, source: str, config: SourceConfig, base_type: str, day_zone: str) -> "TimeColumn":
+    def of(cls, source: str, config: SourceConfig, base_type: str, day_zone: str) -> TimeColumn:
         """A zone or unit is never guessed: a wrong guess makes live rows look ancient."""
         column = f"sources.{source}: the time column {config.time_column} ({base_type})"
         kind = KINDS.get(base_type)

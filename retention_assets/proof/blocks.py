@@ -85,7 +85,7 @@ class BlockProof:
     difference: Difference | None = None
 
     @classmethod
-    def as_written(cls, block: StoredBlock) -> "BlockProof":
+    def as_written(cls, block: StoredBlock) -> BlockProof:
         """What the rendering of the block found. It goes into no `Verified`."""
         stored = block.extent.block
         digests = stored.final_versions or "", stored.pending_versions or ""

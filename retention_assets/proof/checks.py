@@ -27,7 +27,7 @@ class Check:
     """The time range that was checked or, on a failure, that is affected."""
 
     @classmethod
-    def failed(cls, name: CheckName, mismatch: Mismatch, period: str) -> "Check":
+    def failed(cls, name: CheckName, mismatch: Mismatch, period: str) -> Check:
         where = mismatch.period or period
         return cls(name, False, mismatch.problem, mismatch.expected, mismatch.found, where)
 

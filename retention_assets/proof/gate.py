@@ -252,7 +252,7 @@ def _prove_blocks(
     unpurged: LineSet,
     trusted: bool,
     depth: _Depth,
-) -> Generator[BlockProof, None, None]:
+) -> Generator[BlockProof]:
     stored = day.archive.excerpt(revision)
     tiling = (
         replace(day.span(each.block), records=len(unpurged.within(each.final)) + len(each.pending))

@@ -26,7 +26,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import takewhile
 from threading import Event
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from psycopg.sql import SQL, Composable, Identifier
 
@@ -44,8 +44,6 @@ from retention_assets.proof.blocks import BlockProof
 from retention_assets.proof.delete import checkpoint_of, guard, require_guard
 from retention_assets.proof.gate import Verified
 from retention_assets.proof.versions import packed
-
-T = TypeVar("T")
 
 _LONGEST_WAIT = 1.0
 _PAGES_A_COUNT = 8192
@@ -163,7 +161,7 @@ class Truncation:
         ]
         return self._purger.transaction("delete", opening)
 
-    def _count(self, oldest_xid: int) -> Generator[_Counted, None, None]:
+    def _count(self, oldest_xid: int) -> Generator[_Counted]:
         source = self._day.source
         # An unchanged row gives the same answer, and asking would more than double the time.
         final = SQL("true") if source.final_by_row_alone else source.final
@@ -197,7 +195,7 @@ class Truncation:
 
     def _prove_blocks(
         self, reader: Callable[[], AbstractContextManager[Transaction]]
-    ) -> Generator[Mapping[int, int], None, None]:
+    ) -> Generator[Mapping[int, int]]:
         """Gives each block's count of rows by partition."""
         day = self._day
         # No row may count twice. Spans do not overlap, and the gate refuses a child of two records.
@@ -229,7 +227,7 @@ class Truncation:
         if len(day.source.tables) > 1:
             self._giving_way(transaction, self._prove_blocks(self._reader))
 
-    def _giving_way(self, transaction: Transaction, work: Generator[T, None, None]) -> list[T]:
+    def _giving_way[T](self, transaction: Transaction, work: Generator[T]) -> list[T]:
         given_up = Event()
 
         def results() -> list[T]:

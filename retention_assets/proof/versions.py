@@ -102,7 +102,7 @@ def _listed(result: PGresult, state: str) -> list[NDArray[np.void]]:
     tables = []
     columns = (named(result, f"{state}_{field}") for field in _VALUES)
     for lists in zip(*columns, strict=True):
-        oids, ctids, xmins = map(unhex, lists, (_FIELDS[field] for field in _VALUES))
+        oids, ctids, xmins = map(unhex, lists, (_FIELDS[field] for field in _VALUES), strict=True)
         rows = np.empty(len(ctids), _FIELDS)
         rows["oid"], rows["ctid"], rows["xmin"] = oids, ctids, xmins
         tables.append(rows)

@@ -41,7 +41,7 @@ class _Batch:
     """Takes the worker's number."""
     rows: int
     records: dict[date, int]
-    parts: Sequence["_Batch"] = ()
+    parts: Sequence[_Batch] = ()
     """Its blocks, each as a batch of its own."""
 
 

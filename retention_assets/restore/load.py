@@ -50,7 +50,7 @@ class Loaded:
     """Rows by table."""
     left_out: dict[RevisionKey, LeftOut] = field(default_factory=dict)
 
-    def add(self, other: "Loaded") -> None:
+    def add(self, other: Loaded) -> None:
         for table, rows in other.inserted.items():
             self.inserted[table] = self.inserted.get(table, 0) + rows
         for revision, theirs in other.left_out.items():

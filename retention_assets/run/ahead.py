@@ -21,7 +21,7 @@ from retention_assets.run.due import Due
 from retention_assets.run.outcomes import Archived, Outcome
 from retention_assets.run.services import Services
 
-Outcomes = Generator[Outcome, None, None]
+Outcomes = Generator[Outcome]
 
 _DAYS_OF_A_BACKLOG = 8
 _ROWS_OF_A_SMALL_DAY = 5000

@@ -54,7 +54,7 @@ class Request:
         }
 
 
-def run(services: Services, request: Request) -> Generator[Outcome, None, None]:
+def run(services: Services, request: Request) -> Generator[Outcome]:
     """Faults come as `Failed`. Only a senseless request, or no database at all, is raised."""
     selected = days_that_are_over(services, request)
     rounds: dict[date, dict[str, list[Due]]] = {}
@@ -174,7 +174,7 @@ class _Round:
                     log.warning("%s: leaving its other days to the next run.", due.entry.source)
                 return
 
-    def _turns(self, days: list[Due]) -> Generator[_Turn, None, None]:
+    def _turns(self, days: list[Due]) -> Generator[_Turn]:
         """Oldest first, except that changed days are archived before an earlier one is purged.
 
         A row may have been moved back to that earlier day. While it is online, we can tell this

@@ -77,7 +77,7 @@ class Purged:
     journal_head: str | None = None
 
     @classmethod
-    def of(cls, entry: Entry, removed: Removed, seconds: float) -> "Purged":
+    def of(cls, entry: Entry, removed: Removed, seconds: float) -> Purged:
         return cls(
             entry.source,
             entry.archive_date,

@@ -45,7 +45,7 @@ class Services:
         *,
         store: Store | None = None,
         found_edited: Callable[[str, date], bool] = lambda *_: False,
-        s3_client: "Callable[[], S3Client] | None" = None,
+        s3_client: Callable[[], S3Client] | None = None,
         clock: Callable[[], datetime] = lambda: datetime.now(UTC),
         progress: Progress = lambda *_: None,
     ) -> None:

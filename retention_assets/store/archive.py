@@ -122,7 +122,7 @@ class SourceArchive:
             member = self.store.read_range(key, extent.offset, extent.block.compressed_bytes)
         return fully_verified_lines(key, extent.block, member)
 
-    def fetch_blocks(self, revision: Revision) -> Generator[Unpack, None, None]:
+    def fetch_blocks(self, revision: Revision) -> Generator[Unpack]:
         """The blocks in order, still compressed, from one request."""
         with closing(self._members(revision)) as members:
             for member in members:
@@ -156,7 +156,7 @@ class SourceArchive:
             records += block.records
             progress(records)
 
-    def _members(self, revision: Revision) -> Generator[tuple[Block, bytearray], None, None]:
+    def _members(self, revision: Revision) -> Generator[tuple[Block, bytearray]]:
         key, manifest, stored = revision.key.object, revision.manifest, hashlib.sha256()
         waiting, buffer, size = list(reversed(manifest.blocks)), bytearray(), 0
         with _required(key):

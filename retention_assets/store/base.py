@@ -22,7 +22,7 @@ class Store(Protocol):
         `unique` if the caller has just made it up at random, so that nothing else can have it.
         """
 
-    def read(self, key: str) -> Generator[bytes, None, None]:
+    def read(self, key: str) -> Generator[bytes]:
         """Stream all of an object's bytes, in chunks of about a megabyte."""
 
     def read_range(self, key: str, start: int, length: int) -> bytes:

@@ -59,7 +59,7 @@ class DirectoryStore(Store):
             with suppress(OSError):
                 draft.unlink()
 
-    def read(self, key: str) -> Generator[bytes, None, None]:
+    def read(self, key: str) -> Generator[bytes]:
         path = self._path(key)
         with _translated("read", path), path.open("rb", buffering=0) as file:
             while chunk := file.read(1 << 20):

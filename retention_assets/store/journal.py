@@ -32,7 +32,7 @@ class StoredJournal:
     damage: list[Damage] = field(default_factory=list)
     cold: list[ObjectCold] = field(default_factory=list)
 
-    def require_whole(self) -> "StoredJournal":
+    def require_whole(self) -> StoredJournal:
         if self.damage:
             first = self.damage[0]
             first.args = (f"{first} If it is lost for good, run `retention setup --moved`.",)

@@ -56,7 +56,7 @@ class Lake:
     """One source's part of parquet.url. It uses the store's endpoint, region and encryption."""
 
     def __init__(
-        self, config: Config, source: str, make_client: "Callable[[], S3Client] | None" = None
+        self, config: Config, source: str, make_client: Callable[[], S3Client] | None = None
     ) -> None:
         if config.parquet is None:
             raise ConfigError("Set parquet.url, to say where the Parquet files go.")
@@ -124,7 +124,7 @@ def _replace_file(store: DirectoryStore, key: str, chunks: Iterator[bytes]) -> N
         raise StoreError(f"Cannot write {store.root / key}: {error.strerror}.") from None
 
 
-def _upload(store: Store, key: str) -> "Upload":
+def _upload(store: Store, key: str) -> Upload:
     # Importing boto3 is slow, and a directory does not need it.
     from retention_assets.store.s3 import S3Store
 

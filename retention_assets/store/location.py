@@ -21,7 +21,7 @@ def names_bucket(config: StoreConfig) -> bool:
     return config.url.reveal().lower().startswith("s3://")
 
 
-def open_store(config: StoreConfig, client: "S3Client | None" = None) -> Store:
+def open_store(config: StoreConfig, client: S3Client | None = None) -> Store:
     """Touches neither network nor disk. No error quotes the URL, which may hold a secret."""
     url = config.url.reveal()
     if re.search(r"[\x00-\x1f]", url):

@@ -64,7 +64,7 @@ def probe(store: Store, config: StoreConfig = _DEFAULTS) -> list[Capability]:
     return found
 
 
-def _versioning(store: "S3Store", key: str) -> Capability:
+def _versioning(store: S3Store, key: str) -> Capability:
     if store.keeps_versions(key):
         return Capability("versioning", True, "on")
     return Capability(
@@ -76,7 +76,7 @@ def _versioning(store: "S3Store", key: str) -> Capability:
     )
 
 
-def _write(store: Store, s3: "S3Store | None", folder: str, key: str) -> None:
+def _write(store: Store, s3: S3Store | None, folder: str, key: str) -> None:
     if key not in store.keys(folder):
         store.write(key, [_CONTENT])
     # The object may be from a time when we had more rights, so it proves nothing by itself.
@@ -100,21 +100,21 @@ def _read_back(store: Store, key: str) -> None:
         )
 
 
-def _multipart(store: "S3Store", key: str) -> None:
+def _multipart(store: S3Store, key: str) -> None:
     upload = store.upload(key)
     with upload.aborted_on_error() as upload_id:
         upload.send_part(upload_id, 1, _CONTENT)
     upload.abort(upload_id)
 
 
-def _condition(store: "S3Store", key: str) -> str:
+def _condition(store: S3Store, key: str) -> str:
     outcome = store.upload(key).repeat(_CONTENT)
     if outcome == "honoured":
         return outcome
     return f"{outcome}; harmless, as each key is unique and is looked up before it is written"
 
 
-def _expiry(store: "S3Store", key: str, config: StoreConfig) -> str:
+def _expiry(store: S3Store, key: str, config: StoreConfig) -> str:
     if problem := expires_too_soon(store, config, key, store.written_at(key)):
         raise StoreError(problem)
     day = store.expiry(key)

@@ -33,7 +33,7 @@ _SECONDS_A_LISTING_SERVES = 0.4
 
 class S3Store(Store):
     def __init__(
-        self, bucket: str, prefix: str, config: StoreConfig, client: "S3Client | None" = None
+        self, bucket: str, prefix: str, config: StoreConfig, client: S3Client | None = None
     ) -> None:
         self.bucket = bucket
         self.prefix = prefix
@@ -48,7 +48,7 @@ class S3Store(Store):
         self._listed_at = -inf
 
     @property
-    def client(self) -> "S3Client":
+    def client(self) -> S3Client:
         """Made on first use, because looking for credentials may take the network."""
         with self._lock:
             if self._client is None:
@@ -61,7 +61,7 @@ class S3Store(Store):
     def write(self, key: str, chunks: Iterable[bytes], *, unique: bool = False) -> None:
         self.upload(key).send(chunks, unique=unique)
 
-    def read(self, key: str) -> Generator[bytes, None, None]:
+    def read(self, key: str) -> Generator[bytes]:
         with translated("read", self._url(key)):
             reply = self.client.get_object(Bucket=self.bucket, Key=key)
             with closing(reply["Body"]) as body:

@@ -68,7 +68,7 @@ _BROKEN_LINK = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadE
 _loader = cache(create_loader)
 
 
-def make_client(config: StoreConfig, session: boto3.Session | None = None) -> "S3Client":
+def make_client(config: StoreConfig, session: boto3.Session | None = None) -> S3Client:
     endpoint = config.endpoint_url.reveal() if config.endpoint_url else None
     if endpoint and not _is_endpoint(endpoint):
         raise ConfigError(

@@ -46,7 +46,7 @@ class Upload:
     """One attempt to write one key. `options` are boto's for encryption and storage class."""
 
     def __init__(
-        self, client: "S3Client", bucket: str, key: str, options: dict[str, str], part_size: int
+        self, client: S3Client, bucket: str, key: str, options: dict[str, str], part_size: int
     ) -> None:
         self._client = client
         self._target: dict[str, Any] = {"Bucket": bucket, "Key": key}
@@ -106,7 +106,7 @@ class Upload:
                 self.abort(upload_id)
             raise
 
-    def send_part(self, upload_id: str, number: int, body: bytes) -> "CompletedPartTypeDef":
+    def send_part(self, upload_id: str, number: int, body: bytes) -> CompletedPartTypeDef:
         if number > MAX_PARTS:
             raise StoreError(
                 f"Cannot write {self._url}: it is over {MAX_PARTS * self._part_size >> 30} GiB, "

@@ -105,7 +105,7 @@ class Traffic(threading.Thread):
                     f"{statement} returning id, t::text", values
                 ).fetchall()
                 self._stopping.wait(self._random.choice((0, 0, 0.03)))
-        except (psycopg.errors.ForeignKeyViolation, psycopg.errors.DeadlockDetected):
+        except psycopg.errors.ForeignKeyViolation, psycopg.errors.DeadlockDetected:
             self.counts["refused"] += 1  # the parent was purged first
         else:
             self.rows[table].update(written)

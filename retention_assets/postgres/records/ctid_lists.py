@@ -53,7 +53,7 @@ class CtidLists:
                 "for each row that is due."
             ) from None
 
-    def __getitem__(self, number: int) -> "Ctids":
+    def __getitem__(self, number: int) -> Ctids:
         return Ctids(self, number, number)
 
 
@@ -83,7 +83,7 @@ class Ctids:
             reached = max(reached, last)
         yield np.sort(np.frombuffer(gathered, CTID), kind="stable")
 
-    def every(self, step: int) -> "Ctids":
+    def every(self, step: int) -> Ctids:
         if step == 1:
             return self
         sample = CtidLists()

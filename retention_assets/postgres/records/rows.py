@@ -35,7 +35,7 @@ def named(result: PGresult, name: str) -> list[bytes | None]:
     return [result.get_value(0, n) for n in columns if result.fname(n) == name.encode()]
 
 
-def unhex(bytea: bytes | None, kind: "np.dtype[Any]") -> NDArray[Any]:
+def unhex(bytea: bytes | None, kind: np.dtype[Any]) -> NDArray[Any]:
     """A bytea that holds one value of this kind after another."""
     return np.frombuffer(binascii.a2b_hex(memoryview(bytea or b"")[len(r"\x") :]), kind)
 
