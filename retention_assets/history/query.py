@@ -16,7 +16,7 @@ from retention_assets.days import last_complete_day, require_range
 from retention_assets.errors import ConfigError
 from retention_assets.history import output as outputs
 from retention_assets.history.column_types import Type, turned_to_text
-from retention_assets.history.engine import DEFAULT_MEMORY, NothingArchived, Result, Table, execute
+from retention_assets.history.engine import DEFAULT_MEMORY, NothingArchived, Table, execute
 from retention_assets.history.records import open_archive, range_history
 from retention_assets.history.tables import Coverage, stored_types, table_of
 from retention_assets.words import printable
@@ -77,7 +77,7 @@ class Question:
     warnings: list[str] = field(init=False, default_factory=list)
     _loaded: dict[str, tuple[Table, list[Type]]] = field(init=False, default_factory=dict)
 
-    def ask(
+    def ask[Result](
         self, consume: Callable[[DuckDBPyConnection], Result], folder: Path | None = None
     ) -> Result:
         require_range(self.first, self.last)
