@@ -24,6 +24,9 @@ _LOCK_BY_READING = """begin
     end if;
 end"""
 _PLAIN_WORDS = {"and", "or", "not", "is", "null", "true", "false", "in", "like", "between"}
+_RELATIVE_TIME = re.compile(r"\b(now|today|yesterday|tomorrow)\b", re.IGNORECASE)
+# Keywords (k), values (v) that are no function's name, and comparisons.
+_PLAIN_RULE = re.compile(r"(k|v(?!\s*\()|[\s(),.]|(<>|!=|[<>]=?|=)(?![<>=!]))*+")
 _SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"((?:[^"]|"")+)"|([\w$]+)""", re.DOTALL)
 
 
@@ -127,8 +130,16 @@ class Source:
     def final_by_row_alone(self) -> bool:
         """False unless `final_when` plainly looks at nothing but the row's own columns."""
         own = {self.root.schema.name, *(column.name for column in self.root.schema.columns)}
-        others = names_in(self.config.final_when) - own - _PLAIN_WORDS
-        return all(not word or word.isdigit() for word in others)
+
+        def kind(token: re.Match[str]) -> str:
+            (word,) = names_in(token[0])
+            if token[2] and word in _PLAIN_WORDS:
+                return "k"
+            if word:
+                return "v" if word in own or word.isdigit() else "?"
+            return "?" if _RELATIVE_TIME.search(token[0]) else "v"
+
+        return bool(_PLAIN_RULE.fullmatch(_SQL_TOKEN.sub(kind, self.config.final_when or "")))
 
     @property
     def scope(self) -> Composable:

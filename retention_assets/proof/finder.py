@@ -90,7 +90,7 @@ class RowFinder:
         try:
             found = note_days(snapshot, days)
         except LockNotAvailable:
-            self._met_a_lock.add(day)  # it may be another day's, so the retry scans this day alone
+            self._met_a_lock.update(days)  # so that only the locked day fails on a retry
             raise
         for row in snapshot.transaction.rows(self._ledger.sql(_IN_THE_LEDGER, days=days)):
             self._noted[row.day] = _Noted(found[row.day], row.manifest_key, row.restores)

@@ -23,11 +23,12 @@ another statement has waited for about a second, we give up.
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from itertools import takewhile
 from threading import Event
 from typing import NamedTuple
 
+import psycopg
 from psycopg.sql import SQL, Composable, Identifier
 
 from retention_assets.errors import DatabaseError, LockedOut, Unavailable
@@ -239,8 +240,11 @@ class Truncation:
             try:
                 while wait([working], _LONGEST_WAIT / 20).not_done:
                     self._give_way(transaction)
-            finally:
+            except BaseException:
                 given_up.set()
+                with suppress(psycopg.Error):  # unlock now, and not once the workers have finished
+                    transaction.connection.rollback()
+                raise
         return working.result()
 
     def _empty(self, transaction: Transaction) -> int:
@@ -275,7 +279,6 @@ class Truncation:
     def _give_way(self, transaction: Transaction) -> None:
         query = compose(_OTHERS_HAVE_WAITED, oids=[leaf.oid for leaf in self._leaves])
         if (transaction.value(query) or 0) > _LONGEST_WAIT * 0.9:
-            transaction.connection.rollback()  # now, and not once the workers have finished
             raise NotTruncated("it kept another statement waiting for a second")
 
     @contextmanager

@@ -68,7 +68,7 @@ def test_it_reads_the_same_however_it_was_saved(load, name):
         ("true", "maybe", 8, "boolean"),
         ("1.5s", "1,5s", 12, "not a duration"),
         ("2026-08-01", "01/08/2026", 2, "YYYY-MM-DD"),
-        ("2026-08-01", "2026-02-30", 2, "out of range"),
+        ("2026-08-01", "2026-02-30", 2, "day 30 must be in range"),
         ("2026-08-01", "0026-08-01", 2, "1900"),
         ("Europe/Berlin", "UTC+8", 1, "not a time zone"),
         ("Europe/Berlin", "../../etc/passwd", 1, "not a time zone"),

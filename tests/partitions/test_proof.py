@@ -132,6 +132,23 @@ def test_a_change_between_the_proof_and_the_lock(daily, change):
     assert {5, 8} < set(daily.ids("log_0"))
 
 
+def test_a_rule_is_asked_under_the_lock_unless_it_plainly_reads_just_its_row(daily):
+    daily.sql("""create function note(int8) returns bool return true;
+                 create function same(text, text) returns bool return $1 = $2;
+                 create operator === (function = same, leftarg = text, rightarg = text)""")
+    plain = {
+        "log.state <> 'unknown' and (note is not null or \"id\" in (1, 2))": True,
+        "not note(id)": False,
+        "state === 'done'": False,
+        "at < 'today'": False,
+        "at < current_date": False,
+        "id not in (select 1)": False,
+    }
+    for text, expected in plain.items():
+        with install(daily, final_when=text).services() as services:
+            assert services.inspect("log").source.final_by_row_alone == expected, text
+
+
 def test_a_record_that_gains_a_child_after_the_proof_stays(daily):
     daily.sql("create table item (id int primary key, log_id int8); create index on item (log_id)")
     with proven(install(daily, children={"items": {"table": "item", "join": {"log_id": "id"}}})):
