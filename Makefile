@@ -25,9 +25,9 @@ lint: .venv/.installed-dev
 test: lint postgres
 	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
 
-# The browser, Celery, dg, and the chaos test with a standby.
+# The tests that `make test` has no time for.
 test-slow: .venv/.installed-dev postgres
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 3 --dist worksteal -m slow
 
 bench: .venv/.installed-dev postgres
 	$(BIN)/python -m benchmarks

@@ -82,6 +82,7 @@ def test_a_run_is_recorded_in_run_storage_given_by_a_plain_url(site, shipped_hom
         assert Graph(site, instance).checks() == ["SUCCEEDED"] * 3
 
 
+@pytest.mark.slow
 def test_run_storage_that_is_not_there_gets_a_short_message(site, shipped_home):
     site.install_log()
     assert "DAGSTER_POSTGRES_URL" in plain(site.cli("run", env=shipped_home), 2)

@@ -278,6 +278,7 @@ def test_a_month_is_purged_by_one_partition_once_no_row_is_pending(site, graph):
     assert graph.checks(last) == PASSED
 
 
+@pytest.mark.slow
 def test_days_run_in_parallel_all_end_purged_and_no_run_fails(site, pool):
     site.install_log(days=[DAY1, DAY2, DAY3, TODAY])
     command = [sys.executable, "-m", "dagster", "asset", "materialize", "--select", "log/archive+"]

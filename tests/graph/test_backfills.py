@@ -21,6 +21,8 @@ from dagster_graphql.test.utils import execute_dagster_graphql
 from tests.graph.support import Graph
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
 
+pytestmark = pytest.mark.slow
+
 LAUNCH = """mutation($what: LaunchBackfillParams!) {
   launchPartitionBackfill(backfillParams: $what) {
     ... on LaunchBackfillSuccess { backfillId } ... on PythonError { message } } }"""

@@ -15,6 +15,8 @@ from tests.graph.support import QUIET
 from tests.support.docs import ROOT
 from tests.support.site import DAY1
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "retention.yaml"
 
 

@@ -14,6 +14,8 @@ from tests.graph.support import CHECKS
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
 from tests.support.tamper import flip_byte
 
+pytestmark = pytest.mark.slow
+
 GREEN = ["SUCCEEDED"] * len(CHECKS)
 
 

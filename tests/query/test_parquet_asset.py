@@ -7,6 +7,8 @@ from tests.graph.test_schedule import launch, tick
 from tests.query.support import glob
 from tests.support.site import DAY1, DAY2, DAY3, TODAY, at
 
+pytestmark = pytest.mark.slow
+
 CHECK = AssetCheckKey(AssetKey(["log", "parquet"]), "row_count")
 
 

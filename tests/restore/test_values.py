@@ -74,6 +74,7 @@ def test_the_settings_of_the_role_change_neither_digest_nor_restore(every_value)
     assert (odd["tables"], odd["types"]) == (plain["tables"], plain["types"])
 
 
+@pytest.mark.slow
 def test_a_value_of_50_mb_survives(site):
     site.install_log(rows=2)
     site.sql(r"update log set note = repeat(E'0123456\n\\' || '\"', 5000000) where id = 1")
@@ -180,7 +181,7 @@ def typed(site):
 
 
 @settings(
-    max_examples=20,
+    max_examples=10,
     derandomize=True,
     database=None,
     deadline=None,

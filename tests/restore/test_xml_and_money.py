@@ -13,6 +13,8 @@ from tests.restore.support import archive, read, restore, run
 from tests.support.servers import needs
 from tests.support.site import DAY1, at
 
+pytestmark = pytest.mark.slow
+
 DOCUMENTS = [
     '<?xml version="1.0"?>\n<a/>',
     "<?xml version='1.0' encoding='ISO-8859-1' standalone='yes'?><a b=\"%s\\\">é</a>",

@@ -10,6 +10,8 @@ from retention_assets.run.outcomes import Failed
 from tests.support.site import DAY1, only, until
 from tests.tables.tables import child, with_instants
 
+pytestmark = pytest.mark.slow
+
 ANY_TIME = "$noon + n * interval '1 ms'"
 
 

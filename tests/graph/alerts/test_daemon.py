@@ -1,6 +1,7 @@
 import os
 import time
 
+import pytest
 from dagster import DagsterInstance
 from dagster_graphql import DagsterGraphQLClient
 
@@ -47,6 +48,7 @@ def test_the_daemon_delivers_a_failed_check_once_to_each_channel(site, pool, hoo
     assert len(site.ids()) == 30
 
 
+@pytest.mark.slow
 def test_a_typo_in_the_file_and_an_edited_row_reach_the_webhook(site, pool, hook):
     def launch_and_wait():
         before, deadline = len(hook.taken), time.monotonic() + 120

@@ -12,6 +12,8 @@ from tests.support.site import DAY1, DAY2, DAY3, TODAY
 from tests.support.tamper import flip_byte
 from tests.support.tcp import Relay
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_failed_check_alerts_once_and_again_only_after_the_interval(site, graph, watcher):
     site.install_log().archive()
