@@ -23,10 +23,14 @@ _LOCK_BY_READING = """begin
         raise serialization_failure using message = 'a table was truncated or rewritten';
     end if;
 end"""
-_PLAIN_WORDS = {"and", "or", "not", "is", "null", "true", "false", "in", "like", "between"}
-_RELATIVE_TIME = re.compile(r"\b(now|today|yesterday|tomorrow)\b", re.IGNORECASE)
-# Keywords (k), values (v) that are no function's name, and comparisons.
-_PLAIN_RULE = re.compile(r"(k|v(?!\s*\()|[\s(),.]|(<>|!=|[<>]=?|=)(?![<>=!]))*+")
+_CONNECTIVES = {"and", "or", "not", "in"}
+_PLAIN_WORDS = {"is", "null", "true", "false", "like", "between"}
+_REACHES_OUT = re.compile(
+    r"^(--|/\*|current_|localtime)|^(table|select|user)$|^'.*\b(now|today|yesterday|tomorrow)\b",
+    re.IGNORECASE | re.DOTALL,
+)
+# Connectives (k), other words (v) that are no function's name, and comparisons.
+_PLAIN_RULE = re.compile(r"(k|v(?!\s*\()|(?<=v)\.(?=v)|[\s(),]|(<>|!=|[<>]=?|=)(?![<>=!]))*+")
 _SQL_TOKEN = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"((?:[^"]|"")+)"|([\w$]+)""", re.DOTALL)
 
 
@@ -133,11 +137,11 @@ class Source:
 
         def kind(token: re.Match[str]) -> str:
             (word,) = names_in(token[0])
-            if token[2] and word in _PLAIN_WORDS:
+            if _REACHES_OUT.search(token[0]):
+                return "?"
+            if token[2] and word in _CONNECTIVES:
                 return "k"
-            if word:
-                return "v" if word in own or word.isdigit() else "?"
-            return "?" if _RELATIVE_TIME.search(token[0]) else "v"
+            return "v" if not word or word.isdigit() or word in own | _PLAIN_WORDS else "?"
 
         return bool(_PLAIN_RULE.fullmatch(_SQL_TOKEN.sub(kind, self.config.final_when or "")))
 

@@ -1,21 +1,24 @@
 """Whatever happens around the steps of a TRUNCATE's proof, only proven rows go."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
 
 from retention_assets.archive.revision import archive_day
+from retention_assets.config.values import Secret
 from retention_assets.demo.postgres import throwaway_postgres
 from retention_assets.errors import DatabaseUnavailable, LockedOut
 from retention_assets.postgres.catalog.leaves import read_leaves
+from retention_assets.postgres.database import Database
 from retention_assets.proof.gate import gate
 from retention_assets.proof.truncate import NotTruncated, Truncation
 from retention_assets.run.outcomes import Failed
 from tests.partitions.conftest import add_partitions, add_rows, create_log, install
 from tests.support import servers
 from tests.support.site import DAY1, DAY2, Site, at, only, until
+from tests.support.tcp import Relay
 
 SWAP = """savepoint s; delete from log where id = 7;
           insert into log select 999, min(at) from log"""
@@ -40,9 +43,9 @@ def after_the_gate(site):
         with services.database.transaction("read") as transaction:
             leaves = read_leaves(transaction, day.source, oids)
 
-        def plan(staying="log where state = 'pending'"):
+        def plan(staying="log where state = 'pending'", purger=services.database):
             ctids = site.sql(f"select tableoid, array_agg(ctid::text) from {staying} group by 1")
-            return Truncation(verified, services.database, leaves, dict(ctids))
+            return Truncation(verified, purger, leaves, dict(ctids))
 
         yield plan
 
@@ -139,6 +142,8 @@ def test_a_rule_is_asked_under_the_lock_unless_it_plainly_reads_just_its_row(dai
     plain = {
         "log.state <> 'unknown' and (note is not null or \"id\" in (1, 2))": True,
         "not note(id)": False,
+        "not (id).note": False,
+        "true /* /* */ ' */ and note(id) -- '": False,
         "state === 'done'": False,
         "at < 'today'": False,
         "at < current_date": False,
@@ -231,6 +236,21 @@ def test_pages_are_counted_only_on_the_server_that_has_the_lease(daily):
         daily.end_leases()
         with pytest.raises(DatabaseUnavailable, match="lease"):
             plan().prove()
+
+
+def test_the_count_under_the_lock_is_not_taken_from_another_server(standby_site, replication):
+    site, port = standby_site, replication.primary.port
+    create_log(site)
+    add_partitions(site, "log")
+    add_rows(site, days=1)
+    with Relay(port) as relay, after_the_gate(install(site)) as plan:
+        url = site.url.replace(f":{port}/", f":{relay.port}/")
+        with closing(Database(Secret.of(url), site.config.limits)) as purger:
+            truncation = plan(purger=purger)
+            truncation.prove()
+            relay.target_port = replication.standby.port  # for the next connection
+            with pytest.raises(NotTruncated, match="lease"):
+                truncation.carry_out()
 
 
 def test_a_row_far_into_a_large_partition_is_counted(site):
